@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from tqdm import trange
 
-from . import decoder, encoder, export, recordings, text, voices
+from . import decoder, encoder, export, hums, recordings, text, voices
 from .calls import Caller
 from .sequences import Heard, Sampler
 from .utterance import Utterance
@@ -21,7 +21,7 @@ VOICE_BATCHES = 5
 ENCODER_STEPS = 3000
 HEARD_HOURS = 24
 TEXT_STEPS = 2500
-CALL_STEPS = 3000
+CALL_STEPS = 2400
 ENCODER_WIDTH = 384
 
 T = TypeVar("T")
@@ -54,6 +54,7 @@ class Recipe:
             "audiobooks": partial(recordings.audiobooks, self.data / "audiobooks"),
             "words": partial(recordings.single_words, self.data / "words"),
             "digits": partial(recordings.single_words, self.data / "digits"),
+            "hums": hums.synthesise,
         }
         for seed in range(VOICE_BATCHES):
             sources[f"voices-{seed}"] = partial(voices.synthesise, self.turns, self.kokoro_voices, seed)

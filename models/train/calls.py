@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import soxr
@@ -18,7 +19,8 @@ MIX: dict[tuple[Kind, str], float] = {
     ("sentence", "kokoro"): 4,
     ("feedback", "words"): 5,
     ("feedback", "piper"): 3,
-    ("feedback", "kokoro"): 4,
+    ("feedback", "kokoro"): 3,
+    ("feedback", "hum"): 2.5,
     ("answer", "words"): 9,
     ("answer", "digits"): 0.5,
     ("answer", "piper"): 2,
@@ -105,7 +107,7 @@ class Caller:
         """Splits at the speaker's own pauses, and now and then at a shorter break between words."""
         pieces, first = [], 0
         spans = utterance.spans
-        for at, ((_, end), (start, _)) in enumerate(zip(spans, spans[1:], strict=False)):
+        for at, ((_, end), (start, _)) in enumerate(pairwise(spans)):
             gap_s = (start - end) / RATE
             chance = 0.9 if utterance.words else 1 if gap_s >= 0.2 else 0.25 if gap_s >= 0.11 else 0.07
             if rng.random() < chance:
@@ -121,10 +123,11 @@ class Caller:
         pieces = self._pieces(utterance, rng)
         if utterance.kind != "sentence":
             return pieces
-        # The tune must mislead at times, as it does in life, or the words would count for nothing.
-        if not utterance.finished or rng.random() < 0.15:
+        # Read and synthesised sentences end on a far clearer tune than spontaneous ones. Unless it
+        # often misleads, the model trusts it over the words.
+        if not utterance.finished or rng.random() < 0.22:
             pieces += another("sentence")[-2:]
-        elif len(pieces) > 1 and rng.random() < 0.1:
+        elif len(pieces) > 1 and rng.random() < 0.45:
             pieces.pop()
         pieces = pieces[-rng.randint(2, MAX_PHRASES) :]
         if rng.random() < 0.15:

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Qwen3Config, Qwen3Model
 
 from .loop import fit
-from .sequences import AUDIO, NO_TARGET, Heard, Sampler, Sequence
+from .sequences import AUDIO, NO_TARGET, Heard, Sampler, Sequence, reworded
 from .vocabulary import SPECIAL, STATES, Vocabulary
 
 WIDTH = 128
@@ -106,7 +106,11 @@ def _texts(sampler: Sampler, rng: random.Random) -> Iterator[Sequence]:
 def _episodes(sampler: Sampler, calls: list[Heard], rng: random.Random) -> Iterator[Sequence]:
     while True:
         call = rng.choice(calls)
-        yield from sampler.episode(call, rng.choice(call.episodes), rng)
+        episode = reworded(rng.choice(call.episodes), rng)
+        # A sentence may stop on an unfinished tune, but one that does so this soon was only cut short.
+        spoken_s = sum(phrase.end - phrase.start for phrase in episode.phrases)
+        if episode.kind != "sentence" or episode.phrases[-1].final_tune or spoken_s > 1.8:
+            yield from sampler.episode(call, episode, rng)
 
 
 def train_on_text(decoder: Decoder, sampler: Sampler, steps: int, checkpoint: Path) -> None:

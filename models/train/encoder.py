@@ -126,7 +126,9 @@ def _copy_attention(encoder: Encoder, teacher: Any, mel: Tensor) -> None:
     for index, x in enumerate(_teach(teacher, mel)[0][:LAYERS]):
         layer = teacher.layers[index]
         attention, x = layer.self_attn, layer.self_attn_layer_norm(x)
-        q, k = (p(x).unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for p in (attention.q_proj, attention.k_proj))
+        q, k = (
+            p(x).unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for p in (attention.q_proj, attention.k_proj)
+        )
         weights = (q @ k.mT * attention.scaling).softmax(-1).mean(0)
         means = [weights.diagonal(offset, 1, 2).mean(1) for offset in range(1 - WINDOW_FRAMES, CHUNK_FRAMES)]
         encoder.distance_bias[index] = torch.stack(means, 1).log()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,9 @@ def audiobooks(folder: Path) -> Iterator[Utterance]:
     clips = [(row, audio) for row, audio in read(folder) if len(audio) < WINDOW_S * RATE]
     for first in range(0, len(clips), 16):
         batch = clips[first : first + 16]
-        mel = features([audio for _, audio in batch], sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
+        mel = features(
+            [audio for _, audio in batch], sampling_rate=RATE, return_tensors="pt", return_attention_mask=True
+        )
         heard = model.generate(**mel, language="en", max_new_tokens=80, return_token_timestamps=True)
         for (row, audio), ids, times in zip(batch, heard["sequences"], heard["token_timestamps"], strict=True):
             spans = find_speech(audio, noisy=True)
@@ -62,10 +65,12 @@ def audiobooks(folder: Path) -> Iterator[Utterance]:
                 for at in range(1, len(pieces) - 2)
                 if set(pieces[at]) & set(".?!") and pieces[at + 1] and pieces[at - 1] not in (" Mr", " Mrs", " Dr")
             ]
-            gaps = [(before[1], after[0]) for before, after in zip(spans, spans[1:], strict=False)]
+            gaps = [(before[1], after[0]) for before, after in pairwise(spans)]
             cuts = {0, len(spans)}
             for early, late in stops:
-                near = [at for at, (a, b) in enumerate(gaps) if a < late + 0.2 * RATE and b > early and b - a > RATE / 5]
+                near = [
+                    at for at, (a, b) in enumerate(gaps) if a < late + 0.2 * RATE and b > early and b - a > RATE / 5
+                ]
                 if near:
                     cuts.add(1 + max(near, key=lambda at: gaps[at][1] - gaps[at][0]))
             for start, end in zip(sorted(cuts), sorted(cuts)[1:], strict=False):

@@ -28,15 +28,17 @@ def main() -> None:
         return np.asarray(audio / np.abs(audio).max() / 2 + 3e-4 * channel.white(len(audio), rng), np.float32)
 
     # A fragment said on its own would end on a finished tune, so the pause is cut into a whole sentence.
-    start, rest = (piper.phonemes(text, rng) for text in ("I'd like to book a table for", "six people tomorrow evening."))
-    sentence, boundaries = piper.say(f"{start} {rest}", 1.05)
+    start, rest = (
+        piper.phonemes(text, rng) for text in ("I would like to reserve a table for", "six people tomorrow evening.")
+    )
+    sentence, boundaries = piper.say(f"{start} {rest}", 1.2)
     cut = boundaries[start.count(" ")]
     sentence[cut - 480 : cut] *= np.linspace(1, 0, 480)
     booking = call(0.5, sentence[:cut], 0.8, sentence[cut:], 2.4)
     soundfile.write("samples/booking.wav", booking, RATE)
 
     folder = Path("tests/fixtures/speech")
-    for name, text in {"mm-hm": "mm-hmm.", "yes": "Yes.", "stop": "Stop, that's the wrong day."}.items():
+    for name, text in {"okay": "Okay.", "yes": "Yes.", "stop": "Stop, that's the wrong day."}.items():
         soundfile.write(folder / f"{name}.wav", call(0.5, say(text), 1.5), RATE)
     for name, rate, channels in [("flac", 8000, 1), ("mp3", 44_100, 2), ("ogg", 22_050, 2), ("opus", 48_000, 1)]:
         audio = np.tile(soxr.resample(booking, RATE, rate)[:, None], channels)

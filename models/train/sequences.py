@@ -7,14 +7,14 @@ The rules here mirror the engine's (`src/engine/interleaved`) and Whisper's sche
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from . import vocabulary as tokens
 from .calls import Episode
 from .encoder import CHUNK_S, VOICE_HANGOVER_S
-from .text import FILLERS, Script
+from .text import ANSWERS, FEEDBACK, FILLERS, Script, words
 from .vocabulary import BACKCHANNEL, COMPLETE, END, IDLE, INCOMPLETE, NONIDLE, PROMPT, Vocabulary
 
 MAX_TOKENS = 320
@@ -46,6 +46,8 @@ class Chunk:
     text: list[int]
     target: int = NO_TARGET
     weight: float = 1
+    tune: int = NO_TARGET
+    """In a pause, the verdict that the sound alone suggests: a side task with no misleading labels."""
 
 
 @dataclass
@@ -83,7 +85,8 @@ def interleave(chunks: list[Chunk]) -> Iterator[Sequence]:
                 break
             chunk = chunks[at]
             lead = PROMPT if at == first else [slots[at - 1]]
-            sequence.add([*lead, AUDIO, AUDIO, *chunk.text, END], chunk.target, chunk.weight * (at >= fresh))
+            sequence.add([*lead, AUDIO, AUDIO], chunk.tune, at >= fresh)
+            sequence.add([*chunk.text, END], chunk.target, chunk.weight * (at >= fresh))
             sequence.chunks.append(chunk)
         yield sequence
         fresh = first + len(sequence.chunks)
@@ -140,7 +143,7 @@ class Sampler:
         self, source: int, call: Heard, episode: Episode, span: range, agent: bool, rng: random.Random
     ) -> dict[int, list[int]]:
         """The tokens that enter at each chunk."""
-        words = [word for word in self._timed_words(episode, rng) if word[0] > span.start * CHUNK_S]
+        timed = [word for word in self._timed_words(episode, rng) if word[0] > span.start * CHUNK_S]
         arrivals: dict[int, list[int]] = defaultdict(list)
         if source == tokens.TEXT_BUILTIN:
             unheard, busy_until, asked = 0, 0, False
@@ -150,11 +153,11 @@ class Sampler:
                 if unheard and (not call.voiced[at] or (unheard >= period and at >= busy_until)):
                     unheard, busy_until, asked = 0, at + ASR_DELAY_CHUNKS, True
                     late = rng.random() < 0.03
-                    while words and words[0][0] - 0.08 < (at + 1) * CHUNK_S:
-                        arrivals[busy_until + late] += words.pop(0)[2]
+                    while timed and timed[0][0] - 0.08 < (at + 1) * CHUNK_S:
+                        arrivals[busy_until + late] += timed.pop(0)[2]
         elif source == tokens.TEXT_CLIENT and rng.random() < 0.96:
             lag, burst_s, latest = rng.uniform(0.05, 0.6), rng.choice([0.01, 0.01, 0.3, 0.8, 20]), 0
-            for end, phrase_end, ids in words:
+            for end, phrase_end, ids in timed:
                 sent = min(-(-end // burst_s) * burst_s, phrase_end) + lag + rng.uniform(0, 0.1)
                 latest = max(latest, _chunk_after(sent))
                 arrivals[latest] += ids
@@ -178,7 +181,11 @@ class Sampler:
         def chunk(at: int, speaking: bool, ids: list[int], target: int) -> Chunk:
             weight = 1.0 if target in (INCOMPLETE, COMPLETE) or (speaking and at < first + 6) else 0.4
             flags = context + [tokens.AGENT_SPEAKING] * speaking
-            return Chunk(call.vectors[at], call.voiced[at], flags, ids, target, weight)
+            tune = NO_TARGET
+            for phrase in episode.phrases if episode.kind == "sentence" and target in (INCOMPLETE, COMPLETE) else []:
+                if 0 < (at + 1) * CHUNK_S - phrase.end < 0.6:
+                    tune = COMPLETE if phrase.final_tune else INCOMPLETE
+            return Chunk(call.vectors[at], call.voiced[at], flags, ids, target, weight, tune)
 
         def state(now: float) -> int:
             if episode.kind is None or feedback:
@@ -187,12 +194,29 @@ class Sampler:
                 return NONIDLE
             return COMPLETE if now >= last_sound else INCOMPLETE
 
-        yield from interleave([chunk(at, agent and at < agent_stops, text[at], state((at + 1) * CHUNK_S)) for at in span])
+        yield from interleave(
+            [chunk(at, agent and at < agent_stops, text[at], state((at + 1) * CHUNK_S)) for at in span]
+        )
         quiet = range(_chunk_after(last_sound) + 1, span.stop) if episode.kind else span
         for at in rng.sample(quiet, min(len(quiet), 2 if episode.kind else 5)):
             stray = source == tokens.TEXT_CLIENT and rng.random() < 0.2
             ids = self.vocabulary.encode(rng.choice(self.vocabulary.words)) if stray else []
             yield from interleave([chunk(at, agent, ids, IDLE)])
+
+
+def reworded(episode: Episode, rng: random.Random) -> Episode:
+    """Turns a short sound that is no particular word into feedback or an answer.
+
+    Few voices say the real ones. Without this the model knows feedback by those voices, and not by its words.
+    """
+    (phrase, *more), said = episode.phrases, episode.phrases[0].words
+    if more or episode.kind not in ("sentence", "answer") or phrase.end - phrase.start > 1 or said in ANSWERS:
+        return episode
+    if said is not None and (" " in said or rng.random() < 0.3):
+        return episode
+    feedback = rng.random() < 0.7
+    lent = " ".join(words(rng.choice(FEEDBACK if feedback else ANSWERS)))
+    return Episode("feedback" if feedback else "answer", [replace(phrase, words=lent)], episode.until)
 
 
 def _expectation(episode: Episode, rng: random.Random) -> list[int]:

@@ -25,6 +25,15 @@ CORPORA = {
 MAX_WORDS = 45
 FILLERS = {"um", "uh", "er", "erm", "ah"}
 DANGLING = FILLERS | {"and", "but", "or", "the", "a", "because", "so"}
+# What a listener says, and short things that do take the floor.
+FEEDBACK = (
+    "mm-hmm|mm-hmm|mm-hmm|mm-hmm|uh-huh|uh-huh|uh-huh|hmm|yeah|yeah|yeah|okay|okay|okay|right|yes|yep|sure|I see|"
+    "alright|oh|oh okay|got it|good|great|cool|wow|oh yeah|yeah yeah|oh I see|interesting|that's right|exactly"
+).split("|")
+ANSWERS = (
+    "no|no|nope|stop|wait|wait|hold on|hang on|sorry|what|excuse me|no no|wait a second|cancel|hello|pardon|"
+    "not really|no thanks|go back|stop it|one moment|that's wrong|tomorrow|Friday|why|please stop|thank you|goodbye"
+).split("|")
 BROKEN_OFF = re.compile(r"(\{disfmarker\}|--?|\.\.\.|,)\s*$|INAUDIBLE|UNIN|\{gap\}")
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 from piper.patch_voice_with_alignment import add_alignment_output
 from tqdm import trange
 
-from .text import words
+from .text import ANSWERS, FEEDBACK, words
 from .utterance import RATE, Audio, Kind, Span, Utterance, find_speech
 
 # Piper's `cori` and Kokoro's British voices are kept out, for tests.
@@ -29,14 +30,6 @@ SOUNDS = {
     "um": ["ˈʌːmm", "ˈʌːːm", "ˈɜːm"],
     "uh": ["ˈʌːː", "ˈɜːː"],
 }
-FEEDBACK = (
-    "mm-hmm|mm-hmm|mm-hmm|mm-hmm|uh-huh|uh-huh|uh-huh|hmm|yeah|yeah|yeah|okay|okay|okay|right|yes|yep|sure|I see|"
-    "alright|oh|oh okay|got it|good|great|cool|wow|oh yeah|yeah yeah|oh I see|interesting|that's right|exactly"
-).split("|")
-ANSWERS = (
-    "no|no|nope|stop|wait|wait|hold on|hang on|sorry|what|excuse me|no no|wait a second|cancel|hello|pardon|"
-    "not really|no thanks|go back|stop it|one moment|that's wrong|tomorrow|Friday|why|please stop|thank you|goodbye"
-).split("|")
 DIGITS = "zero one two three four five six seven eight nine oh".split()
 GROUPS = [(3, 3, 4), (3, 3, 4), (3, 3, 2, 2), (4, 4, 4, 4), (5, 3, 3), (3, 4, 4)]
 
@@ -107,7 +100,7 @@ def _split(spans: list[Span], boundaries: list[int]) -> list[Span]:
     split: list[Span] = []
     for start, end in spans:
         edges = [start, *(at for at in boundaries if start + margin < at < end - margin), end]
-        split += zip(edges, edges[1:], strict=False)
+        split += pairwise(edges)
     return split
 
 
@@ -122,7 +115,7 @@ def _utterance(text: str, audio: Audio, boundaries: list[int], kind: Kind, sourc
         ends = np.cumsum([len(group.split()) for group in said])[:-1]
         edges = [0, *(boundaries[end - 1] for end in ends if end <= len(boundaries)), len(audio)]
         spans = _split(spans, edges)
-        groups = [[s for s in spans if a <= sum(s) / 2 < b] for a, b in zip(edges, edges[1:], strict=False)]
+        groups = [[s for s in spans if a <= sum(s) / 2 < b] for a, b in pairwise(edges)]
         spans = [(group[0][0], group[-1][1]) for group in groups if group]
     else:
         spans, said = [(spans[0][0], spans[-1][1])] if spans else [], [" ".join(words(text))]
