@@ -1,0 +1,134 @@
+//! Recordings in WAV, FLAC, MP3 or Ogg (Vorbis or Opus), read a packet at a time.
+
+use std::{fs::File, io::ErrorKind, path::Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use symphonia::core::{
+    codecs::audio::{AudioDecoder, well_known::CODEC_ID_OPUS},
+    errors::Error,
+    formats::{FormatReader, TrackType, probe::Hint, well_known::FORMAT_ID_OGG},
+    io::MediaSourceStream,
+    packet::Packet,
+};
+
+use super::{CALL_RATES, Chunker, SAMPLE_RATE};
+
+/// How much shorter than its header says a file may be. Lossy formats count their padding loosely.
+const SLACK_S: f64 = 0.1;
+/// The longest Opus packet, of 120 ms.
+const MAX_OPUS_SAMPLES: usize = 5760;
+
+enum Decoder {
+    Symphonia(Box<dyn AudioDecoder>),
+    /// Symphonia reads Opus packets but cannot decode them.
+    Opus(Box<ropus::Decoder>),
+}
+
+impl Decoder {
+    /// The packet's samples, with the channels mixed down.
+    fn decode(&mut self, packet: &Packet) -> Result<Vec<f32>> {
+        let mut samples = Vec::new();
+        match self {
+            Self::Symphonia(decoder) => {
+                let decoded = decoder.decode(packet)?;
+                decoded.copy_to_vec_interleaved(&mut samples);
+                let channels = decoded.num_planes();
+                Ok(samples.chunks_exact(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32).collect())
+            }
+            Self::Opus(decoder) => {
+                samples.resize(MAX_OPUS_SAMPLES, 0.0);
+                let decoded = decoder.decode_float(&packet.data, &mut samples, ropus::DecodeMode::Normal)?;
+                samples.truncate(decoded.saturating_sub(packet.trim_end.get() as usize));
+                Ok(samples.split_off(samples.len().min(packet.trim_start.get() as usize)))
+            }
+        }
+    }
+}
+
+/// Mono samples at a rate that a call may declare.
+pub struct AudioFile {
+    format: Box<dyn FormatReader>,
+    decoder: Decoder,
+    track: u32,
+    stored_rate: u32,
+    promised_frames: Option<u64>,
+    read_frames: u64,
+    /// For a rate outside [`CALL_RATES`].
+    converter: Option<Chunker>,
+    finished: bool,
+}
+
+impl AudioFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        ensure!(!metadata.is_dir(), "this is a folder, not a recording");
+        ensure!(!metadata.is_file() || metadata.len() > 0, "the file is empty");
+        let source = MediaSourceStream::new(Box::new(file), Default::default());
+        let format = symphonia::default::get_probe()
+            .probe(&Hint::new(), source, Default::default(), Default::default())
+            .context("not WAV, FLAC, MP3 or Ogg audio, or truncated in its header")?;
+        let track = format.default_track(TrackType::Audio).context("the file has no audio track")?;
+        let codec = track.codec_params.as_ref().and_then(|codec| codec.audio()).context("the codec is unknown")?;
+        let rate = codec.sample_rate.filter(|rate| (1_000..=768_000).contains(rate));
+        let rate = rate.context("the sample rate is not between 1 and 768 kHz")?;
+        let decoder = if codec.codec == CODEC_ID_OPUS {
+            ensure!(codec.channels.as_ref().is_some_and(|all| all.count() <= 2), "Opus must be mono or stereo");
+            Decoder::Opus(ropus::Decoder::new(rate, ropus::Channels::Mono)?.into())
+        } else {
+            Decoder::Symphonia(symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?)
+        };
+        Ok(Self {
+            decoder,
+            track: track.id,
+            stored_rate: rate,
+            promised_frames: track.num_frames,
+            read_frames: 0,
+            converter: (!CALL_RATES.contains(&rate)).then(|| Chunker::new(rate)),
+            finished: false,
+            format,
+        })
+    }
+
+    pub fn sample_rate(&self) -> u32 {
+        if self.converter.is_some() { SAMPLE_RATE } else { self.stored_rate }
+    }
+
+    /// The next few samples, or `None` at the end.
+    pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
+        let stored = self.read_stored()?;
+        let Some(converter) = &mut self.converter else { return Ok(stored) };
+        let Some(stored) = stored else { return Ok(Some(converter.finish()).filter(|rest| !rest.is_empty())) };
+        converter.push(&stored);
+        Ok(Some(std::iter::from_fn(|| converter.next_chunk()).flatten().collect()))
+    }
+
+    fn read_stored(&mut self) -> Result<Option<Vec<f32>>> {
+        let seconds = |frames: u64| frames as f64 / f64::from(self.stored_rate);
+        let read_s = seconds(self.read_frames);
+        let damaged = || format!("the file is damaged after {read_s:.2} s");
+        while !self.finished {
+            match self.format.next_packet() {
+                Ok(Some(packet)) if packet.track_id == self.track => {
+                    let samples = self.decoder.decode(&packet).with_context(damaged)?;
+                    self.read_frames += samples.len() as u64;
+                    return Ok(Some(samples));
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => self.finished = true,
+                Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                    // Ogg marks its last page. The others may be streams that give no length.
+                    let marks_its_end = self.format.format_info().format == FORMAT_ID_OGG;
+                    ensure!(!marks_its_end, "the file is truncated: it breaks off after {read_s:.2} s");
+                    self.finished = true;
+                }
+                Err(error) => return Err(error).with_context(damaged),
+            }
+        }
+        if let Some(promised_s) = self.promised_frames.map(seconds).filter(|promised_s| read_s < promised_s - SLACK_S) {
+            bail!("the file is truncated: it holds {read_s:.2} s of the {promised_s:.2} s that its header gives");
+        }
+        ensure!(self.read_frames > 0, "the file holds no audio");
+        Ok(None)
+    }
+}

@@ -1,0 +1,136 @@
+//! Settings. Each is a flag, a `DUPLEXD_*` variable and a key in the TOML file, in that order of
+//! precedence, and all three pass through the parsers here.
+
+use std::{num::NonZeroUsize, path::PathBuf, thread::available_parallelism};
+
+use clap::{Args, ValueEnum, value_parser};
+
+use crate::proto::Asr;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum EngineKind {
+    /// A decoder over interleaved audio, text and state tokens
+    Interleaved,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Device {
+    Cpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Precision {
+    Int8,
+    F32,
+}
+
+impl Precision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Int8 => "int8",
+            Self::F32 => "f32",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum AsrKind {
+    /// A built-in Whisper, downloaded on first use
+    Whisper,
+    /// Transcripts sent by the client
+    Client,
+    /// No text, and no download
+    None,
+}
+
+impl From<AsrKind> for Asr {
+    fn from(kind: AsrKind) -> Self {
+        match kind {
+            AsrKind::Whisper => Self::Builtin,
+            AsrKind::Client => Self::Client,
+            AsrKind::None => Self::None,
+        }
+    }
+}
+
+/// What every command shares. A setting that a call can choose for itself is optional here, so
+/// that `run --server` overrides the server's only when asked to.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Settings")]
+pub struct Settings {
+    /// A TOML file with a key for any setting, such as `turn_timeout_ms = 2000`
+    #[arg(long, env = "DUPLEXD_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    #[arg(long, env = "DUPLEXD_ENGINE", default_value = "interleaved")]
+    pub engine: EngineKind,
+
+    /// `builtin`, a folder, or a Hugging Face id such as Soul-AILab/SoulX-Duplug-0.6B
+    #[arg(long, env = "DUPLEXD_MODEL", default_value = "builtin")]
+    pub model: String,
+
+    /// Where the words come from, unless a call chooses [default: whisper]
+    #[arg(long, env = "DUPLEXD_ASR")]
+    pub asr: Option<AsrKind>,
+
+    /// The Whisper checkpoint: a folder or a Hugging Face id
+    #[arg(long, env = "DUPLEXD_ASR_MODEL", default_value = "openai/whisper-base")]
+    pub asr_model: String,
+
+    /// The language spoken, unless a call chooses [default: en]
+    #[arg(long, env = "DUPLEXD_LANGUAGE")]
+    pub language: Option<String>,
+
+    /// From 0, which waits longest, to 1, which answers soonest and cuts off most [default: 0.5]
+    #[arg(long, env = "DUPLEXD_EAGERNESS", value_parser = parse_eagerness)]
+    pub eagerness: Option<f32>,
+
+    /// A pause this long ends a turn, whatever the model says
+    #[arg(long, env = "DUPLEXD_TURN_TIMEOUT_MS", default_value_t = 2400, value_parser = value_parser!(u64).range(320..=30_000))]
+    pub turn_timeout_ms: u64,
+
+    /// A live call's turn ends when no audio has come for this long
+    #[arg(long, env = "DUPLEXD_STALL_MS", default_value_t = 1500, value_parser = value_parser!(u64).range(200..=600_000))]
+    pub stall_ms: u64,
+
+    /// Calls beyond this many at once are refused
+    #[arg(long, env = "DUPLEXD_MAX_CALLS", default_value_t = 256, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub max_calls: u32,
+
+    /// Threads for the engine, and as many again for Whisper [default: the CPUs available]
+    #[arg(long, env = "DUPLEXD_THREADS")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// Of matrix products [default: int8, but f32 for the released model]
+    #[arg(long, env = "DUPLEXD_PRECISION")]
+    pub precision: Option<Precision>,
+
+    #[arg(long, env = "DUPLEXD_DEVICE", default_value = "cpu")]
+    pub device: Device,
+}
+
+impl Settings {
+    pub fn asr(&self) -> AsrKind {
+        self.asr.unwrap_or(AsrKind::Whisper)
+    }
+
+    pub fn language(&self) -> &str {
+        self.language.as_deref().unwrap_or("en")
+    }
+
+    pub fn eagerness(&self) -> f32 {
+        self.eagerness.unwrap_or(0.5)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+}
+
+pub fn check_eagerness(value: f32) -> Result<f32, String> {
+    if (0.0..=1.0).contains(&value) { Ok(value) } else { Err(format!("eagerness must be from 0 to 1, not {value}")) }
+}
+
+fn parse_eagerness(text: &str) -> Result<f32, String> {
+    check_eagerness(text.parse().map_err(|_| "eagerness must be a number from 0 to 1")?)
+}

@@ -1,0 +1,168 @@
+//! The two layouts that a model comes in: this project's, and SoulX-Duplug's as released.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use tokenizers::Tokenizer;
+
+use super::{
+    Interleaved, Profile, Rules, Verdicts, Vocabulary,
+    encoder::{Encoder, Projector},
+    streaming::{StreamingConfig, StreamingEncoder},
+    windowed::{WindowedConfig, WindowedEncoder},
+};
+use crate::{
+    asr::Cleaning,
+    config::Precision,
+    engine::EngineInfo,
+    hub::ModelFiles,
+    nn::{Linear, Qwen3, Qwen3Config, Weights},
+};
+
+pub const RELEASED_ID: &str = "Soul-AILab/SoulX-Duplug-0.6B";
+const BUILTIN: &str = "builtin";
+const FORMAT_VERSION: u32 = 1;
+const OWN_FILES: [&str; 3] = ["duplexd.json", "tokenizer.json", "model.safetensors"];
+/// The `.pth` holds every weight. The repository's two `.safetensors` files are stale.
+const RELEASED_FILES: [&str; 4] = [
+    "Qwen3-0.6B-expand_vocab_v2/config.json",
+    "glm-4-voice-tokenizer/config.json",
+    "Qwen3-0.6B-expand_vocab_v2/tokenizer.json",
+    "SoulX-Duplug/SoulX-Duplug-0.6B-Bilingual.pth",
+];
+
+#[derive(Deserialize)]
+struct Version {
+    format_version: u32,
+}
+
+#[derive(Deserialize)]
+struct OwnConfig {
+    languages: Vec<String>,
+    encoder: StreamingConfig,
+    decoder: Qwen3Config,
+    context: ContextConfig,
+}
+
+#[derive(Deserialize)]
+struct ContextConfig {
+    max_tokens: usize,
+    kept_chunks: usize,
+}
+
+/// Tells the layouts apart, with no network for a model that has been pulled.
+fn is_released(files: &ModelFiles) -> Result<bool> {
+    if files.local(OWN_FILES[0]).is_some() {
+        return Ok(false);
+    }
+    let released = files.find(RELEASED_FILES[0])?.is_some();
+    ensure!(
+        released || files.find(OWN_FILES[0])?.is_some(),
+        "it has neither {} nor {}",
+        OWN_FILES[0],
+        RELEASED_FILES[0]
+    );
+    Ok(released)
+}
+
+pub fn pull(model: &str) -> Result<()> {
+    if model == BUILTIN {
+        return Ok(());
+    }
+    let files = ModelFiles::new(model)?;
+    files.fetch(if is_released(&files)? { &RELEASED_FILES } else { &OWN_FILES })
+}
+
+impl Interleaved {
+    /// `model` is `builtin`, a folder or a hub id.
+    pub fn load(model: &str, precision: Option<Precision>) -> Result<Self> {
+        let load = || {
+            let fast = precision.unwrap_or(Precision::Int8);
+            if model == BUILTIN {
+                let tokenizer = Tokenizer::from_bytes(include_bytes!("../../../models/interleaved/tokenizer.json"));
+                return Self::own(
+                    model,
+                    serde_json::from_str(include_str!("../../../models/interleaved/duplexd.json"))?,
+                    tokenizer.map_err(anyhow::Error::from_boxed)?,
+                    &Weights::embedded(include_bytes!("../../../models/interleaved/model.safetensors"), fast)?,
+                );
+            }
+            let files = ModelFiles::new(model)?;
+            if is_released(&files)? {
+                // No faster precision has been shown to keep this model's answers.
+                return Self::released(model, &files, precision.unwrap_or(Precision::F32));
+            }
+            let [config, tokenizer, weights] = OWN_FILES;
+            let Version { format_version } = files.json(config)?;
+            ensure!(
+                format_version == FORMAT_VERSION,
+                "its format is version {format_version}, which needs a newer duplexd"
+            );
+            Self::own(
+                model,
+                files.json(config)?,
+                files.tokenizer(tokenizer)?,
+                &Weights::open(&files.get(weights)?, fast)?,
+            )
+        };
+        load().with_context(|| format!("cannot load the model `{model}`"))
+    }
+
+    fn own(name: &str, config: OwnConfig, tokenizer: Tokenizer, weights: &Weights) -> Result<Self> {
+        let ContextConfig { max_tokens, kept_chunks } = config.context;
+        let (audio_width, width) = (config.encoder.layers.d_model, config.decoder.hidden_size);
+        let vocabulary = Vocabulary::new(tokenizer, config.decoder.vocab_size)?;
+        let decoder = Qwen3::load(&weights.at("llm"), config.decoder)?;
+        let last_state = vocabulary.states().into_iter().fold(0, u32::max) as usize;
+        Ok(Self {
+            rules: Rules {
+                verdicts: Verdicts::Fresh,
+                cleaning: Cleaning::Standard,
+                // Every chunk takes at least four tokens, so this reaches the whole context.
+                revision_reach: max_tokens / 4,
+                hypothesis_window: None,
+                lead_in_noise: 0.0,
+                max_tokens,
+                kept_chunks,
+                idle_chunks: 0,
+            },
+            info: info(name, weights, config.languages, false),
+            encoder: Encoder::Streaming(StreamingEncoder::load(&weights.at("encoder"), config.encoder)?.into()),
+            projector: Projector::load(&weights.at("audio_projector"), audio_width, width)?,
+            head: Linear::new(&decoder.embeddings().slice(0..last_state + 1), None, Precision::F32),
+            decoder,
+            vocabulary,
+        })
+    }
+
+    fn released(name: &str, files: &ModelFiles, precision: Precision) -> Result<Self> {
+        let [decoder, encoder, tokenizer, weights] = RELEASED_FILES;
+        let (decoder, encoder): (Qwen3Config, WindowedConfig) = (files.json(decoder)?, files.json(encoder)?);
+        let vocabulary = Vocabulary::new(files.tokenizer(tokenizer)?, decoder.vocab_size)?;
+        let weights = Weights::open(&files.get(weights)?, precision)?;
+        let projector = Projector::load(&weights.at("audio_projector"), encoder.layers.d_model, decoder.hidden_size)?;
+        let decoder = Qwen3::load(&weights.at("llm.base_model.model.model"), decoder)?;
+        Ok(Self {
+            rules: Rules {
+                verdicts: Verdicts::Once(Profile::Offline),
+                cleaning: Cleaning::Standard,
+                revision_reach: 1,
+                hypothesis_window: None,
+                lead_in_noise: 1e-4,
+                // Its training sequences were cut at this length.
+                max_tokens: 1500,
+                kept_chunks: 20,
+                idle_chunks: 200,
+            },
+            info: info(name, &weights, vec!["en".into(), "zh".into()], true),
+            encoder: Encoder::Windowed(WindowedEncoder::load(&weights.at("glm_tokenizer"), &encoder)?.into()),
+            projector,
+            head: Linear::new(decoder.embeddings(), None, precision),
+            decoder,
+            vocabulary,
+        })
+    }
+}
+
+fn info(model: &str, weights: &Weights, languages: Vec<String>, wide: bool) -> EngineInfo {
+    EngineInfo { name: "interleaved", model: model.into(), precision: weights.precision, languages, wide }
+}

@@ -1,0 +1,92 @@
+//! The released encoder, GLM-4-Voice's tokenizer. It looks both ways over the last 1.16 s, anew
+//! for each chunk, and snaps two pooled frames to their nearest codes.
+
+use std::f32::consts::TAU;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::encoder::{CHUNK_FRAMES, Heard, Hearing, POOLED_FRAMES};
+use crate::{
+    audio::Mel,
+    nn::{
+        Linear, Matrix, Weights, argmax,
+        whisper::{EncoderConfig, Layer, Stem},
+    },
+};
+
+/// What the window holds from before the newest 160 ms.
+const HELD_SAMPLES: usize = 16_000;
+/// The window is filled to a whole number of pooled frames. That changes its last mel frames.
+const PADDED_SAMPLES: usize = 19_200;
+const WINDOW_FRAMES: usize = 58;
+/// The judged frames end 40 ms before the window does.
+const FIRST_JUDGED_FRAME: usize = 48;
+
+#[derive(Deserialize)]
+pub struct WindowedConfig {
+    #[serde(flatten)]
+    pub layers: EncoderConfig,
+    max_source_positions: usize,
+    quantize_position: usize,
+    quantize_vocab_size: usize,
+    quantize_causal_block_size: usize,
+    pooling_kernel_size: usize,
+    encoder_causal_convolution: bool,
+    encoder_causal_attention: bool,
+}
+
+pub struct WindowedEncoder {
+    mel: Mel,
+    stem: Stem,
+    positions: Matrix,
+    layers: Vec<Layer>,
+    codebook: Matrix,
+    /// `x·c − ‖c‖²/2` for each code `c`, which is largest for the nearest.
+    nearness: Linear,
+}
+
+impl WindowedEncoder {
+    pub fn load(weights: &Weights, config: &WindowedConfig) -> Result<Self> {
+        ensure!(
+            config.encoder_causal_convolution
+                && !config.encoder_causal_attention
+                && config.pooling_kernel_size == POOLED_FRAMES
+                && config.quantize_causal_block_size.min(config.max_source_positions) >= WINDOW_FRAMES,
+            "the speech tokenizer must have causal convolutions, pool by 4, and attend both ways over 58 frames"
+        );
+        let (layers, width) =
+            (EncoderConfig { encoder_layers: config.quantize_position, ..config.layers }, config.layers.d_model);
+        let codebook = weights.matrix("codebook.weight", &[config.quantize_vocab_size, width])?;
+        let half_norms = codebook.rows().map(|code| code.iter().map(|x| x * x).sum::<f32>() / -2.0).collect();
+        Ok(Self {
+            stem: Stem::load(weights, &layers)?,
+            mel: Mel::new(layers.num_mel_bins),
+            positions: weights
+                .matrix("embed_positions.weight", &[config.max_source_positions, width])?
+                .slice(0..WINDOW_FRAMES),
+            layers: Layer::load_all(weights, &layers)?,
+            nearness: Linear::new(&codebook, Some(half_norms), weights.precision),
+            codebook,
+        })
+    }
+
+    /// The noise has one seed, so that no call depends on another.
+    pub fn start(noise: f32) -> Hearing {
+        let mut rng = fastrand::Rng::with_seed(42);
+        let gaussian = |_| noise * (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos();
+        Hearing { samples: (0..HELD_SAMPLES).map(gaussian).collect(), streaming: Vec::new() }
+    }
+
+    pub fn hear(&self, window: &[f32]) -> Heard {
+        let mut x =
+            self.stem.forward(Matrix::new(self.mel.bands(), self.mel.of_recording(window, PADDED_SAMPLES)), (2, 0));
+        x.keep(0..WINDOW_FRAMES);
+        x += &self.positions;
+        self.layers.iter().for_each(|layer| layer.forward(&mut x));
+        x.keep(FIRST_JUDGED_FRAME..FIRST_JUDGED_FRAME + CHUNK_FRAMES);
+        let codes: Vec<usize> = self.nearness.forward(&x.pooled(POOLED_FRAMES)).rows().map(argmax).collect();
+        let vectors = Matrix::from_rows(self.codebook.width(), codes.iter().map(|&code| self.codebook.row(code)));
+        Heard { vectors, codes, voice: None }
+    }
+}

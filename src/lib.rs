@@ -1,0 +1,22 @@
+//! Turn-taking for half-duplex voice agents: audio and ASR text in, decisions out.
+//!
+//! Modules are listed from the top down, and import only from those below them.
+
+pub mod cli;
+
+pub mod server;
+
+pub mod runtime;
+
+pub mod engine;
+
+pub mod asr;
+
+pub mod audio;
+pub mod nn;
+pub mod turn;
+
+pub mod config;
+pub mod hub;
+pub mod proto;
+pub mod workers;

@@ -1,0 +1,135 @@
+//! A Qwen3 decoder that reads embeddings, with a cache that can be cut back.
+
+use anyhow::{Result, ensure};
+use rten_simd::SimdUnaryOp;
+use rten_vecmath::Silu;
+use serde::Deserialize;
+
+use super::{KeyValues, Linear, Matrix, Norm, Weights};
+
+/// The keys of a Hugging Face `config.json` that matter.
+#[derive(Deserialize)]
+pub struct Qwen3Config {
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    intermediate_size: usize,
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: usize,
+    head_dim: usize,
+    rms_norm_eps: f32,
+    rope_theta: f32,
+}
+
+struct Layer {
+    attention_norm: Norm,
+    qkv: Linear,
+    q_norm: Norm,
+    k_norm: Norm,
+    out: Linear,
+    mlp_norm: Norm,
+    gate_up: Linear,
+    down: Linear,
+}
+
+pub struct Qwen3 {
+    config: Qwen3Config,
+    embeddings: Matrix,
+    layers: Vec<Layer>,
+    norm: Norm,
+    /// Radians per position, for each pair of a head's dimensions.
+    frequencies: Vec<f32>,
+}
+
+pub struct Qwen3Cache(Vec<KeyValues>);
+
+impl Qwen3Cache {
+    pub fn positions(&self) -> usize {
+        self.0[0].positions()
+    }
+
+    pub fn truncate(&mut self, positions: usize) {
+        self.0.iter_mut().for_each(|layer| layer.keep(0..positions));
+    }
+}
+
+impl Layer {
+    fn load(weights: &Weights, config: &Qwen3Config) -> Result<Self> {
+        let &Qwen3Config { hidden_size: width, intermediate_size: inner, head_dim, rms_norm_eps, .. } = config;
+        let (queries, keys) = (config.num_attention_heads * head_dim, config.num_key_value_heads * head_dim);
+        let (attention, mlp) = (weights.at("self_attn"), weights.at("mlp"));
+        Ok(Self {
+            attention_norm: Norm::rms(&weights.at("input_layernorm"), width, rms_norm_eps)?,
+            qkv: Linear::load_joined(&attention, &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)], width)?,
+            q_norm: Norm::rms(&attention.at("q_norm"), head_dim, rms_norm_eps)?,
+            k_norm: Norm::rms(&attention.at("k_norm"), head_dim, rms_norm_eps)?,
+            out: Linear::load_joined(&attention, &[("o_proj", width)], queries)?,
+            mlp_norm: Norm::rms(&weights.at("post_attention_layernorm"), width, rms_norm_eps)?,
+            gate_up: Linear::load_joined(&mlp, &[("gate_proj", inner), ("up_proj", inner)], width)?,
+            down: Linear::load_joined(&mlp, &[("down_proj", width)], inner)?,
+        })
+    }
+
+    /// `turns` holds the sine and cosine for each row and pair of dimensions.
+    fn forward(&self, x: &mut Matrix, cache: &mut KeyValues, turns: &[(f32, f32)], config: &Qwen3Config) {
+        let (heads, half) = (config.num_attention_heads, config.head_dim / 2);
+        let mut qkv = self.qkv.forward(&self.attention_norm.forward(x));
+        for (row, turns) in qkv.rows_mut().zip(turns.chunks_exact(half)) {
+            for (index, head) in row.chunks_exact_mut(2 * half).take(heads + config.num_key_value_heads).enumerate() {
+                if index < heads { &self.q_norm } else { &self.k_norm }.apply(head);
+                let (low, high) = head.split_at_mut(half);
+                for ((low, high), (sin, cos)) in low.iter_mut().zip(high).zip(turns) {
+                    (*low, *high) = (*low * cos - *high * sin, *high * cos + *low * sin);
+                }
+            }
+        }
+        cache.append(&qkv);
+        *x += &self.out.forward(&cache.attend_causally(&qkv, heads));
+
+        let mut gate_up = self.gate_up.forward(&self.mlp_norm.forward(x));
+        let gated = gate_up.rows_mut().map(|row| {
+            let (gate, up) = row.split_at_mut(config.intermediate_size);
+            Silu {}.map_mut(gate);
+            gate.iter_mut().zip(up).for_each(|(gate, up)| *gate *= *up);
+            &*gate
+        });
+        *x += &self.down.forward(&Matrix::from_rows(config.intermediate_size, gated));
+    }
+}
+
+impl Qwen3 {
+    pub fn load(weights: &Weights, config: Qwen3Config) -> Result<Self> {
+        let Qwen3Config { num_hidden_layers: depth, hidden_size: width, head_dim, .. } = config;
+        ensure!(
+            depth > 0 && head_dim % 2 == 0 && config.num_attention_heads.is_multiple_of(config.num_key_value_heads),
+            "the decoder needs a layer, an even `head_dim`, and heads that divide among `num_key_value_heads`"
+        );
+        Ok(Self {
+            embeddings: weights.matrix("embed_tokens.weight", &[config.vocab_size, width])?,
+            layers: (0..depth).map(|n| Layer::load(&weights.at("layers").at(n), &config)).collect::<Result<_>>()?,
+            norm: Norm::rms(&weights.at("norm"), width, config.rms_norm_eps)?,
+            frequencies: (0..head_dim / 2).map(|n| config.rope_theta.powf(-2.0 * n as f32 / head_dim as f32)).collect(),
+            config,
+        })
+    }
+
+    /// A row for each token. The output head is tied to it.
+    pub fn embeddings(&self) -> &Matrix {
+        &self.embeddings
+    }
+
+    pub fn cache(&self) -> Qwen3Cache {
+        Qwen3Cache(vec![KeyValues::new(self.config.num_key_value_heads, self.config.head_dim); self.layers.len()])
+    }
+
+    /// Reads `x` after what the cache holds, and returns the last position's hidden state.
+    pub fn forward(&self, mut x: Matrix, cache: &mut Qwen3Cache) -> Matrix {
+        let positions = cache.positions()..cache.positions() + x.height();
+        let turns: Vec<_> =
+            positions.flat_map(|at| self.frequencies.iter().map(move |rate| (at as f32 * rate).sin_cos())).collect();
+        for (layer, cache) in self.layers.iter().zip(&mut cache.0) {
+            layer.forward(&mut x, cache, &turns, &self.config);
+        }
+        self.norm.forward(&x.slice(x.height() - 1..x.height()))
+    }
+}

@@ -1,0 +1,114 @@
+//! Whisper's building blocks, which the ASR and both speech encoders are made of.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::{KeyValues, Linear, Matrix, Norm, Weights};
+
+const TAPS: usize = 3;
+
+/// The encoder's keys in a Hugging Face `config.json`.
+#[derive(Clone, Copy, Deserialize)]
+pub struct EncoderConfig {
+    pub num_mel_bins: usize,
+    pub d_model: usize,
+    pub encoder_attention_heads: usize,
+    pub encoder_ffn_dim: usize,
+    pub encoder_layers: usize,
+}
+
+/// The two convolutions that turn 10 ms mel frames into 20 ms ones.
+pub struct Stem {
+    conv1: Linear,
+    conv2: Linear,
+}
+
+impl Stem {
+    pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
+        let convolution = |name: &str, inputs: usize| -> Result<Linear> {
+            let (weights, width) = (weights.at(name), config.d_model);
+            let bias = weights.vector("bias", width)?;
+            Ok(Linear::new(&weights.convolution(width, inputs, TAPS)?, Some(bias), weights.precision))
+        };
+        Ok(Self { conv1: convolution("conv1", config.num_mel_bins)?, conv2: convolution("conv2", config.d_model)? })
+    }
+
+    /// `padding` is the frames of zeros before and after each convolution's input.
+    pub fn forward(&self, mel: Matrix, padding: (usize, usize)) -> Matrix {
+        let convolve = |layer: &Linear, x: Matrix, stride: usize| {
+            let x = x.padded(padding);
+            let windows = x.values().windows(TAPS * x.width()).step_by(stride * x.width());
+            layer.forward(&Matrix::from_rows(TAPS * x.width(), windows)).gelu()
+        };
+        convolve(&self.conv2, convolve(&self.conv1, mel, 1), 2)
+    }
+}
+
+/// Joins projections of the same input. All but the keys' have a bias.
+pub fn projections(weights: &Weights, names: &[&str], width: usize) -> Result<Linear> {
+    let mut bias = Vec::new();
+    for &name in names {
+        bias.extend(if name == "k_proj" { vec![0.0; width] } else { weights.at(name).vector("bias", width)? });
+    }
+    let parts: Vec<_> = names.iter().map(|&name| (name, width)).collect();
+    Ok(Linear::load_joined(weights, &parts, width)?.with_bias(bias))
+}
+
+/// A pre-norm transformer layer.
+pub struct Layer {
+    heads: usize,
+    head_dim: usize,
+    attention_norm: Norm,
+    qkv: Linear,
+    out: Linear,
+    mlp_norm: Norm,
+    fc1: Linear,
+    fc2: Linear,
+}
+
+impl Layer {
+    pub fn load(weights: &Weights, width: usize, heads: usize, inner: usize) -> Result<Self> {
+        ensure!(heads > 0 && width.is_multiple_of(heads), "a width of {width} cannot be split into {heads} heads");
+        Ok(Self {
+            heads,
+            head_dim: width / heads,
+            attention_norm: Norm::layer(&weights.at("self_attn_layer_norm"), width)?,
+            qkv: projections(&weights.at("self_attn"), &["q_proj", "k_proj", "v_proj"], width)?,
+            out: Linear::load(&weights.at("self_attn.out_proj"), width, width)?,
+            mlp_norm: Norm::layer(&weights.at("final_layer_norm"), width)?,
+            fc1: Linear::load(&weights.at("fc1"), inner, width)?,
+            fc2: Linear::load(&weights.at("fc2"), width, inner)?,
+        })
+    }
+
+    /// Loads an encoder's `layers`.
+    pub fn load_all(weights: &Weights, config: &EncoderConfig) -> Result<Vec<Self>> {
+        let &EncoderConfig { d_model, encoder_attention_heads: heads, encoder_ffn_dim: inner, .. } = config;
+        (0..config.encoder_layers).map(|n| Self::load(&weights.at("layers").at(n), d_model, heads, inner)).collect()
+    }
+
+    pub fn heads(&self) -> usize {
+        self.heads
+    }
+
+    pub fn cache(&self) -> KeyValues {
+        KeyValues::new(self.heads, self.head_dim)
+    }
+
+    /// Adds `x` to the cache and lets `attend` mix it, given the queries.
+    pub fn self_attend(&self, x: &mut Matrix, cache: &mut KeyValues, attend: impl Fn(&KeyValues, &Matrix) -> Matrix) {
+        let qkv = self.qkv.forward(&self.attention_norm.forward(x));
+        cache.append(&qkv);
+        *x += &self.out.forward(&attend(cache, &qkv));
+    }
+
+    pub fn feed_forward(&self, x: &mut Matrix) {
+        *x += &self.fc2.forward(&self.fc1.forward(&self.mlp_norm.forward(x)).gelu());
+    }
+
+    /// The whole layer, with every frame seeing every other.
+    pub fn forward(&self, x: &mut Matrix) {
+        self.self_attend(x, &mut self.cache(), |cache, queries| cache.attend(queries, self.heads, |_, _, _| ()));
+        self.feed_forward(x);
+    }
+}

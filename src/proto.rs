@@ -1,0 +1,40 @@
+//! The messages of `proto/duplex/v1/duplex.proto`, which every layer shares.
+
+#![allow(clippy::doc_overindented_list_items, clippy::large_enum_variant)]
+
+tonic::include_proto!("duplex.v1");
+
+/// The encoded file descriptors, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+impl From<call_request::Input> for CallRequest {
+    fn from(input: call_request::Input) -> Self {
+        Self { input: Some(input) }
+    }
+}
+
+impl Event {
+    pub fn turn_ended(reason: EndReason) -> Self {
+        Self { kind: EventKind::TurnEnded.into(), reason: reason.into(), ..Self::default() }
+    }
+}
+
+impl Decision {
+    /// A turn's end that comes between chunks.
+    pub fn ending(audio_ms: u64, event: Event) -> Self {
+        Self { audio_ms, state: State::Complete.into(), events: vec![event], ..Self::default() }
+    }
+}
+
+macro_rules! named {
+    ($($kind:ty => $prefix:literal),*) => {$(
+        impl $kind {
+            /// The name that the docs and the command line use, such as `turn_ended`.
+            pub fn name(self) -> String {
+                self.as_str_name().trim_start_matches($prefix).to_lowercase()
+            }
+        }
+    )*};
+}
+
+named!(State => "STATE_", EventKind => "EVENT_KIND_", EndReason => "END_REASON_");

@@ -1,0 +1,132 @@
+//! Which calls are live, and where each one's decisions are published.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use tokio::sync::Semaphore;
+
+use super::{
+    CallError,
+    feed::{Feed, Subscription},
+};
+use crate::proto::{CallEnded, Decision, SubscribeRequest, subscribe_response::Item};
+
+const MAX_ID_BYTES: usize = 128;
+const KEPT_PER_CALL: usize = 1024;
+const KEPT_OF_ALL: usize = 16_384;
+const KEPT_ENDED_CALLS: usize = 256;
+const SUBSCRIBERS_PER_CALL: usize = 4;
+
+#[derive(Default)]
+struct Calls {
+    /// Subscribed to, but not yet begun.
+    awaited: HashMap<String, Feed>,
+    live: HashMap<String, Feed>,
+    ended: VecDeque<(String, Feed)>,
+}
+
+pub struct Switchboard {
+    calls: Mutex<Calls>,
+    max_calls: usize,
+    everything: Feed,
+    subscribers: Arc<Semaphore>,
+}
+
+impl Switchboard {
+    pub fn new(max_calls: usize) -> Self {
+        let subscribers = Arc::new(Semaphore::new(max_calls * SUBSCRIBERS_PER_CALL));
+        Self { calls: Mutex::default(), max_calls, everything: Feed::new(KEPT_OF_ALL), subscribers }
+    }
+
+    fn calls(&self) -> MutexGuard<'_, Calls> {
+        self.calls.lock().expect("nothing panics while holding the calls")
+    }
+
+    pub fn active_calls(&self) -> usize {
+        self.calls().live.len()
+    }
+
+    /// Holds a place and an id, made up if `id` is empty, for as long as the line lives.
+    pub fn connect(self: &Arc<Self>, id: String) -> Result<Line, CallError> {
+        check_id(&id)?;
+        let id = if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id };
+        let mut calls = self.calls();
+        if calls.live.contains_key(&id) {
+            return Err(CallError::Duplicate(id));
+        }
+        if calls.live.len() >= self.max_calls {
+            return Err(CallError::Full(self.max_calls, "calls"));
+        }
+        let feed = calls.awaited.remove(&id).unwrap_or_else(|| Feed::new(KEPT_PER_CALL));
+        calls.live.insert(id.clone(), feed.clone());
+        Ok(Line { switchboard: self.clone(), id, feed })
+    }
+
+    pub fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, CallError> {
+        check_id(&request.call_id)?;
+        let full = |_| CallError::Full(self.max_calls * SUBSCRIBERS_PER_CALL, "subscribers");
+        let place = self.subscribers.clone().try_acquire_owned().map_err(full)?;
+        let Calls { awaited, live, ended } = &mut *self.calls();
+        awaited.retain(|_, feed| feed.has_readers());
+        let resumed = ended.iter().rev().find(|(id, _)| *id == request.call_id && request.from_sequence.is_some());
+        let feed = match live.get(&request.call_id).or(resumed.map(|(_, feed)| feed)) {
+            Some(feed) => feed,
+            None if request.call_id.is_empty() => &self.everything,
+            None => awaited.entry(request.call_id.clone()).or_insert_with(|| Feed::new(KEPT_PER_CALL)),
+        };
+        // Waiting for such a number would silently skip everything before it.
+        match request.from_sequence {
+            Some(from) if from > feed.next_sequence() => Err(CallError::Invalid(format!(
+                "cannot resume from {from}: the next sequence number here is {}",
+                feed.next_sequence()
+            ))),
+            _ => Ok(feed.subscribe(&request, place)),
+        }
+    }
+}
+
+fn check_id(id: &str) -> Result<(), CallError> {
+    if id.len() > MAX_ID_BYTES {
+        return Err(CallError::Invalid(format!("a call id may be at most {MAX_ID_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+/// A live call's place on the switchboard.
+pub struct Line {
+    switchboard: Arc<Switchboard>,
+    id: String,
+    feed: Feed,
+}
+
+impl Line {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Stamps the decision with the call's id and next sequence number, and publishes it.
+    pub fn publish(&self, decision: &mut Decision) {
+        (decision.call_id, decision.sequence) = (self.id.clone(), self.feed.next_sequence());
+        self.send(Item::Decision(decision.clone()));
+    }
+
+    fn send(&self, item: Item) {
+        let item = Arc::new(item);
+        self.feed.publish(item.clone());
+        self.switchboard.everything.publish(item);
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let mut calls = self.switchboard.calls();
+        self.send(Item::CallEnded(CallEnded { call_id: self.id.clone() }));
+        calls.live.remove(&self.id);
+        if calls.ended.len() == KEPT_ENDED_CALLS {
+            calls.ended.pop_front();
+        }
+        calls.ended.push_back((self.id.clone(), self.feed.clone()));
+    }
+}
