@@ -16,21 +16,14 @@ pub enum EngineKind {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Device {
     Cpu,
+    /// Matrix products on the first NVIDIA GPU, in a build with `--features cuda`
+    Cuda,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Precision {
     Int8,
     F32,
-}
-
-impl Precision {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Int8 => "int8",
-            Self::F32 => "f32",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -101,7 +94,7 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_THREADS")]
     pub threads: Option<NonZeroUsize>,
 
-    /// Of matrix products [default: int8, but f32 for the released model]
+    /// Of matrix products [default: int8 on a CPU, f32 on a GPU]
     #[arg(long, env = "DUPLEXD_PRECISION")]
     pub precision: Option<Precision>,
 
@@ -120,6 +113,24 @@ impl Settings {
 
     pub fn eagerness(&self) -> f32 {
         self.eagerness.unwrap_or(0.5)
+    }
+
+    /// The flags that make another duplexd load the same models, and run them alike.
+    pub fn model_flags(&self) -> Vec<String> {
+        fn name(value: impl ValueEnum) -> String {
+            value.to_possible_value().expect("no value is skipped").get_name().into()
+        }
+        let flags = [
+            ("engine", name(self.engine)),
+            ("model", self.model.clone()),
+            ("asr", name(self.asr())),
+            ("asr-model", self.asr_model.clone()),
+            ("language", self.language().into()),
+            ("threads", self.threads().to_string()),
+            ("device", name(self.device)),
+        ];
+        let precision = self.precision.map(|precision| ("precision", name(precision)));
+        flags.into_iter().chain(precision).map(|(flag, value)| format!("--{flag}={value}")).collect()
     }
 
     pub fn threads(&self) -> usize {

@@ -4,6 +4,7 @@
 
 pub mod cli;
 
+pub mod eval;
 pub mod server;
 
 pub mod runtime;
@@ -19,4 +20,5 @@ pub mod turn;
 pub mod config;
 pub mod hub;
 pub mod proto;
+pub mod stages;
 pub mod workers;

@@ -13,10 +13,10 @@ from .utterance import RATE, Audio, Kind, Span, Utterance
 
 # How often each kind of episode comes up, and from which sources.
 MIX: dict[tuple[Kind, str], float] = {
-    ("sentence", "learners"): 22,
-    ("sentence", "audiobooks"): 15,
-    ("sentence", "piper"): 15,
-    ("sentence", "kokoro"): 4,
+    ("sentence", "learners"): 23,
+    ("sentence", "audiobooks"): 9,
+    ("sentence", "piper"): 21,
+    ("sentence", "kokoro"): 2,
     ("feedback", "words"): 5,
     ("feedback", "piper"): 3,
     ("feedback", "kokoro"): 3,
@@ -25,21 +25,37 @@ MIX: dict[tuple[Kind, str], float] = {
     ("answer", "digits"): 0.5,
     ("answer", "piper"): 2,
     ("answer", "kokoro"): 2,
-    ("digits", "piper"): 1.5,
-    ("spelling", "piper"): 1,
+    ("digits", "piper"): 2,
+    ("spelling", "piper"): 1.3,
 }
 NOISE_SHARE = 0.1
 EVENTS = {"dog bark", "baby cry", "clock tick", "person sneeze", "rooster", "fire crackling", "chainsaw"}
 MAX_PHRASES = 7
+MAX_PAUSE_S = 2.4
+# How much longer than usual a pause is after these.
+PAUSE_AFTER = {"filler": 1.8, "feedback": 0.6, "digits": 1.3, "spelling": 1.2}
+
+
+Word = tuple[float, str]
+"""When it ends, and what it is."""
+
+
+def spread(said: list[str], start: float, end: float) -> list[Word]:
+    return [(start + (end - start) * at / len(said), word) for at, word in enumerate(said, 1)]
 
 
 @dataclass
 class Phrase:
     start: float
     end: float
+    kind: Kind | None
     final_tune: bool
-    words: str | None
-    """None where `sequences` is to lend it some."""
+    words: list[Word]
+    """Empty where they are unknown."""
+
+    def moved(self, by: float, stretch: float) -> "Phrase":
+        words = [(by + end * stretch, word) for end, word in self.words]
+        return replace(self, start=by + self.start * stretch, end=by + self.end * stretch, words=words)
 
 
 @dataclass
@@ -67,6 +83,13 @@ class _Piece:
     def is_last(self) -> bool:
         return self.last == len(self.utterance.spans) - 1
 
+    def words(self, start_s: float) -> list[Word]:
+        """Timed for a piece that starts then."""
+        timed = []
+        for text, span in list(zip(self.utterance.words, self.utterance.spans, strict=False))[self.first : self.last + 1]:
+            timed += spread(text.split(), *(start_s + (at - self.span[0]) / RATE for at in span))
+        return timed
+
     def cut(self, rng: random.Random) -> tuple[Audio, int]:
         """The audio at unit level, and where its speech starts. Pauses and endings keep equal tails."""
         (start, end), spans = self.span, self.utterance.spans
@@ -85,14 +108,11 @@ def _level(utterance: Utterance) -> float:
     return channel.rms(np.concatenate([utterance.audio[a:b] for a, b in utterance.spans], dtype=np.float32))
 
 
-def _pause(rng: random.Random) -> float:
-    return min(max(rng.lognormvariate(-0.6, 0.6), 0.18), 2.4)
-
-
 class Caller:
-    """Draws calls from a stock of utterances and of `(kind, audio)` noises."""
+    """Draws calls from a stock of utterances, `(kind, audio)` noises, and the lengths of real pauses."""
 
-    def __init__(self, utterances: list[Utterance], noises: list[tuple[str, Audio]]) -> None:
+    def __init__(self, utterances: list[Utterance], noises: list[tuple[str, Audio]], pauses: list[float]) -> None:
+        self.pauses = pauses
         self.stock: dict[tuple[Kind, str], list[Utterance]] = defaultdict(list)
         self.by_speaker: dict[tuple[Kind, str], list[Utterance]] = defaultdict(list)
         for utterance in utterances:
@@ -109,7 +129,8 @@ class Caller:
         spans = utterance.spans
         for at, ((_, end), (start, _)) in enumerate(pairwise(spans)):
             gap_s = (start - end) / RATE
-            chance = 0.9 if utterance.words else 1 if gap_s >= 0.2 else 0.25 if gap_s >= 0.11 else 0.07
+            chance = 1 if gap_s >= 0.2 else 0.25 if gap_s >= 0.11 else 0.07 if gap_s else 0.02
+            chance = max(chance, 0.9 * (at in utterance.hesitations))
             if rng.random() < chance:
                 pieces.append(_Piece(utterance, first, at))
                 first = at + 1
@@ -121,6 +142,8 @@ class Caller:
             return self._pieces(rng.choice(options), rng) if options else []
 
         pieces = self._pieces(utterance, rng)
+        if utterance.kind in ("digits", "spelling") and rng.random() < 0.3:
+            return another("sentence")[:1] + pieces
         if utterance.kind != "sentence":
             return pieces
         # Read and synthesised sentences end on a far clearer tune than spontaneous ones. Unless it
@@ -131,9 +154,9 @@ class Caller:
             pieces.pop()
         pieces = pieces[-rng.randint(2, MAX_PHRASES) :]
         if rng.random() < 0.15:
-            at = rng.randrange(len(pieces))
+            at = rng.choice([0, rng.randrange(len(pieces))])
             pieces[at:at] = another("filler")
-        if rng.random() < 0.08:
+        if rng.random() < 0.1:
             pieces[:0] = another("feedback")
         return pieces
 
@@ -145,9 +168,9 @@ class Caller:
             audio, lead = piece.cut(rng)
             cuts.append((int(at * RATE) - lead, audio))
             end = at + (piece.span[1] - piece.span[0]) / RATE
-            words = " ".join(piece.utterance.words[piece.first : piece.last + 1]) or None
-            phrases.append(Phrase(at, end, piece.is_last and piece.utterance.finished, words))
-            at = end + _pause(rng) * {"filler": 1.5, "feedback": 0.6}.get(piece.utterance.kind, 1)
+            kind = piece.utterance.kind
+            phrases.append(Phrase(at, end, kind, piece.is_last and piece.utterance.finished, piece.words(at)))
+            at = end + min(rng.choice(self.pauses) * rng.uniform(0.8, 2) * PAUSE_AFTER.get(kind, 1), MAX_PAUSE_S)
         until = phrases[-1].end + (rng.uniform(1.2, 2.2) if utterance.kind == "sentence" else rng.uniform(0.9, 1.6))
         mixed = np.zeros(int(until * RATE), np.float32)
         for start, audio in cuts:
@@ -158,10 +181,12 @@ class Caller:
 
     def _noise(self, rng: random.Random) -> tuple[Audio, Episode]:
         sound = rng.choice(self.events if rng.random() < 0.75 else self.backgrounds)
+        if rng.random() < 0.2:
+            sound = channel.bursts(rng)
         start = max(int(np.argmax(np.abs(sound) * channel.white(len(sound), rng))) - RATE // 5, 0)
         sound = sound[start : start + int(rng.uniform(0.3, 2) * RATE)]
         audio = np.pad(sound / channel.rms(sound) * 10 ** (rng.uniform(-15, 3) / 20), (RATE // 4, RATE * 3 // 4))
-        return audio, Episode(None, [Phrase(0.25, 0.25 + len(sound) / RATE, False, "")], len(audio) / RATE)
+        return audio, Episode(None, [Phrase(0.25, 0.25 + len(sound) / RATE, None, False, [])], len(audio) / RATE)
 
     def call(self, seconds: float, rng: random.Random) -> tuple[Audio, list[Episode]]:
         """A call of at least this length, with its episodes in order."""
@@ -171,7 +196,7 @@ class Caller:
             audio, episode = self._noise(rng) if rng.random() < NOISE_SHARE else self._speech(rng)
             stretch = rng.uniform(0.87, 1.15)
             parts.append(soxr.resample(audio, RATE, round(RATE * stretch), "MQ") * 10 ** (rng.gauss(0, 2) / 20))
-            phrases = [replace(p, start=now + p.start * stretch, end=now + p.end * stretch) for p in episode.phrases]
+            phrases = [phrase.moved(now, stretch) for phrase in episode.phrases]
             now += len(parts[-1]) / RATE
             episodes.append(Episode(episode.kind, phrases, now))
         return channel.transmit(np.concatenate(parts), self.backgrounds, rng), episodes

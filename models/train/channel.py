@@ -38,6 +38,16 @@ def room_tone(quiet: Audio, samples: int, rng: random.Random) -> Audio:
     return _filtered(white(samples, rng), list(np.arange(161) * 50.0), list(10 * np.log10(power + 1e-16)))
 
 
+def bursts(rng: random.Random) -> Audio:
+    """A few sharp, dying bursts of shaped noise, such as claps, knocks and coughs are."""
+    parts = []
+    for _ in range(rng.randint(1, 3)):
+        length = int(rng.uniform(0.08, 0.45) * RATE)
+        parts.append(white(length, rng) * np.logspace(0, -rng.uniform(1, 4), length, dtype=np.float32))
+    bands = [0.0, 200, 500, 1000, 1700, 2700, 4500, 8000]
+    return _filtered(np.concatenate(parts), bands, [rng.gauss(-3 * band, 8) for band in range(len(bands))])
+
+
 def _room(rng: random.Random) -> Audio:
     decay_s = rng.uniform(0.1, 0.6)
     tail = white(int(decay_s * RATE), rng) * np.logspace(0, -3, int(decay_s * RATE), dtype=np.float32)

@@ -18,6 +18,7 @@ from .utterance import RATE, Audio
 
 TEACHER = "openai/whisper-tiny"
 LAYERS = 2
+WIDTH = 384
 MELS = 80
 MEL_FLOOR = -8.0
 CHUNK_S = 0.16

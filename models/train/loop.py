@@ -1,17 +1,41 @@
-"""The optimiser loop that every stage shares. It resumes from its last checkpoint."""
+"""What every stage shares: results that are kept, and an optimiser loop that resumes."""
 
+import pickle
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
 SAVE_EVERY = 100
+
+
+T = TypeVar("T")
+
+
+def kept(name: Path, make: Callable[[], Iterable[T]]) -> list[T]:
+    """What `make` gave the first time that it was asked."""
+    path, partial = name.with_suffix(".pickle"), name.with_suffix(".partial")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(pickle.dumps(list(make())))
+        partial.replace(path)
+    return list(pickle.loads(path.read_bytes()))
+
+
+def fast_dtype() -> torch.dtype:
+    """bfloat16, where the hardware has it."""
+    fast = torch.get_default_device().type != "cpu" or torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if fast else torch.float32
+
+
+def autocast() -> torch.autocast:
+    return torch.autocast(torch.get_default_device().type, torch.bfloat16, fast_dtype() == torch.bfloat16)
 
 
 def fit(
@@ -26,7 +50,7 @@ def fit(
     peaks = [group["lr"] for group in optimiser.param_groups]
     done = 0
     if checkpoint.exists():
-        saved = torch.load(checkpoint)
+        saved = torch.load(checkpoint, torch.get_default_device())
         model.load_state_dict(saved["model"])
         optimiser.load_state_dict(saved["optimiser"])
         done = saved["step"]
@@ -35,7 +59,8 @@ def fit(
     for step in tqdm(range(done + 1, steps + 1), checkpoint.stem, steps, initial=done, disable=None):
         for group, peak in zip(optimiser.param_groups, peaks, strict=True):
             group["lr"] = peak * min(step / 50, 1, 0.02 + 1.6 * (1 - step / steps))
-        terms = losses(random.Random(f"{checkpoint.stem} {step}"))
+        with autocast():
+            terms = losses(random.Random(f"{checkpoint.stem} {step}"))
         optimiser.zero_grad()
         torch.autograd.backward(torch.stack(list(terms.values())).sum())
         nn.utils.clip_grad_norm_(model.parameters(), 1)

@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 
+from .loop import autocast
 from .utterance import RATE, Audio, Kind, Utterance, find_speech
 
 TRANSCRIBER = "openai/whisper-base"
@@ -56,7 +57,8 @@ def audiobooks(folder: Path) -> Iterator[Utterance]:
         mel = features(
             [audio for _, audio in batch], sampling_rate=RATE, return_tensors="pt", return_attention_mask=True
         )
-        heard = model.generate(**mel, language="en", max_new_tokens=80, return_token_timestamps=True)
+        with autocast():
+            heard = model.generate(**mel, language="en", max_new_tokens=80, return_token_timestamps=True)
         for (row, audio), ids, times in zip(batch, heard["sequences"], heard["token_timestamps"], strict=True):
             spans = find_speech(audio, noisy=True)
             pieces = [tokenizer.decode([token], skip_special_tokens=True) for token in ids.tolist()]

@@ -4,7 +4,7 @@ import gzip
 import json
 import random
 import re
-from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 from num2words import num2words
@@ -34,6 +34,10 @@ ANSWERS = (
     "no|no|nope|stop|wait|wait|hold on|hang on|sorry|what|excuse me|no no|wait a second|cancel|hello|pardon|"
     "not really|no thanks|go back|stop it|one moment|that's wrong|tomorrow|Friday|why|please stop|thank you|goodbye"
 ).split("|")
+DIGITS = "zero one two three four five six seven eight nine oh".split()
+DIGIT_GROUPS = [(3, 3, 4), (3, 3, 4), (3, 3, 2, 2), (4, 4, 4, 4), (5, 3, 3), (3, 4, 4)]
+MIN_PAUSE_S = 0.2
+UNFINISHED_ACT = re.compile(r"%|fh|fg|h$|z")
 BROKEN_OFF = re.compile(r"(\{disfmarker\}|--?|\.\.\.|,)\s*$|INAUDIBLE|UNIN|\{gap\}")
 
 
@@ -57,7 +61,7 @@ def read_turns(folder: Path) -> list[str]:
         kept = []
         with gzip.open(folder / f"{corpus}.jsonl.gz", "rt") as lines:
             for row in map(json.loads, lines):
-                if BROKEN_OFF.search(row["text"]) or re.search(r"%|fh|fg|h$|z", row.get("act") or ""):
+                if BROKEN_OFF.search(row["text"]) or UNFINISHED_ACT.search(row.get("act") or ""):
                     continue
                 text = _clean(row["text"])
                 said = words(text)
@@ -68,27 +72,21 @@ def read_turns(folder: Path) -> list[str]:
     return turns
 
 
-class Script:
-    """Lends words to speech whose own words are unknown or too few to learn language from."""
+def read_pauses(folder: Path) -> list[tuple[list[list[str]], list[float]]]:
+    """Finished turns of real meetings in which the speaker paused: their phrases, and the seconds between."""
+    paused = []
+    with gzip.open(folder / "icsi_mrda.jsonl.gz", "rt") as lines:
+        for row in map(json.loads, lines):
+            said, times = row["text"].split(), row.get("words") or []
+            gaps = {at: after[0] - before[1] for at, (before, after) in enumerate(pairwise(times), 1)}
+            pauses = {at: gap for at, gap in gaps.items() if gap >= MIN_PAUSE_S}
+            if pauses and len(said) == len(times) <= MAX_WORDS and not UNFINISHED_ACT.search(row["act"]):
+                phrases = [words(_clean(" ".join(said[a:b]))) for a, b in pairwise([0, *pauses, len(said)])]
+                if all(phrases) and phrases[-1][-1] not in DANGLING:
+                    paused.append((phrases, list(pauses.values())))
+    return paused
 
-    def __init__(self, turns: list[str]) -> None:
-        self.by_length: dict[int, list[tuple[list[str], set[int]]]] = defaultdict(list)
-        for turn in turns:
-            said: list[str] = []
-            clause_ends = set()
-            for clause in re.split(r"[,.?!;:]", turn):
-                said += words(clause)
-                clause_ends.add(len(said))
-            self.by_length[len(said)].append((said, clause_ends))
 
-    def draw(self, seconds: list[float], rng: random.Random) -> list[list[str]]:
-        """One turn, shared out over phrases of these lengths. Pauses lean toward clause ends."""
-        length = min(max(round(sum(seconds) * rng.uniform(1.9, 4.2)), len(seconds)), MAX_WORDS)
-        said, clause_ends = rng.choice(self.by_length[length])
-        cuts = [0]
-        for index in range(1, len(seconds)):
-            cut = round(length * sum(seconds[:index]) / sum(seconds))
-            near = [end for end in (cut, cut - 1, cut + 1) if end in clause_ends]
-            cut = near[0] if near and rng.random() < 0.5 else cut
-            cuts.append(min(max(cut, cuts[-1] + 1), length - len(seconds) + index))
-        return [said[start:end] for start, end in zip(cuts, [*cuts[1:], length], strict=True)]
+def dictation(rng: random.Random) -> list[str]:
+    """A phone or card number, in groups."""
+    return [" ".join(rng.choices(DIGITS, k=size)) for size in rng.choice(DIGIT_GROUPS)]

@@ -24,7 +24,9 @@ class Utterance:
     source: str
     speaker: str
     words: list[str] = field(default_factory=list)
-    """The text of each span. Sentences have none: they borrow theirs in `sequences`."""
+    """The text of each span, where it is known."""
+    hesitations: list[int] = field(default_factory=list)
+    """The spans after which the speaker means to pause, however short a gap follows them here."""
     finished: bool = True
     """False for a recording that stops before its sentence does."""
 

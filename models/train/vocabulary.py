@@ -35,23 +35,30 @@ AGENT_SPEAKING, TEXT_NONE, TEXT_CLIENT, TEXT_BUILTIN, EXPECT_YES_NO, EXPECT_DIGI
 
 
 class Vocabulary:
-    def __init__(self, turns: list[str]) -> None:
-        donor = Tokenizer.from_pretrained(DONOR)
-        counts = Counter(word for turn in turns for word in words(turn))
-        self.words = [word for word, _ in counts.most_common(8000)]
-        used = {piece for word in self.words for piece in donor.encode(word, add_special_tokens=False).ids}
-        pieces = {
-            piece: index
-            for piece, index in sorted(donor.get_vocab().items(), key=lambda item: item[1])
-            if words(piece) == [piece.removeprefix("##")] or piece == "'"
-            if index < COMMON_PIECES or index in used or len(piece.removeprefix("##")) == 1
-        }
-        with safe_open(hf_hub_download(DONOR, "model.safetensors"), "pt") as weights:
-            table = weights.get_tensor("bert.embeddings.word_embeddings.weight")[list(pieces.values())]
-        self.meanings = torch.nn.functional.layer_norm(table - table.mean(0), table.shape[1:])
-        """BERT's vector for each token after the special ones."""
-        ids = {token: index for index, token in enumerate([*SPECIAL, *pieces])}
-        self.tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
-        self.tokenizer.normalizer = normalizers.BertNormalizer()
-        self.tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        self.encode = lru_cache(None)(lambda word: self.tokenizer.encode(word).ids)
+    def __init__(self, tokenizer: Tokenizer, meanings: torch.Tensor) -> None:
+        """`meanings` has a vector for each token after the special ones."""
+        self.tokenizer, self.meanings = tokenizer, meanings
+        pieces = map(tokenizer.id_to_token, range(len(SPECIAL), tokenizer.get_vocab_size()))
+        self.words = [piece for piece in pieces if piece and piece.isalpha()]
+        self.encode = lru_cache(None)(lambda word: tokenizer.encode(word).ids)
+
+
+def borrow(turns: list[str]) -> Vocabulary:
+    """The donor's pieces that are common, or that these turns need, with its vectors for them."""
+    donor = Tokenizer.from_pretrained(DONOR)
+    common = [word for word, _ in Counter(word for turn in turns for word in words(turn)).most_common(8000)]
+    used = {piece for word in common for piece in donor.encode(word, add_special_tokens=False).ids}
+    pieces = {
+        piece: index
+        for piece, index in sorted(donor.get_vocab().items(), key=lambda item: item[1])
+        if words(piece) == [piece.removeprefix("##")] or piece == "'"
+        if index < COMMON_PIECES or index in used or len(piece.removeprefix("##")) == 1
+    }
+    with safe_open(hf_hub_download(DONOR, "model.safetensors"), "pt") as weights:
+        table = weights.get_tensor("bert.embeddings.word_embeddings.weight")[list(pieces.values())]
+    ids = {token: index for index, token in enumerate([*SPECIAL, *pieces])}
+    tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    meanings = torch.nn.functional.layer_norm(table - table.mean(0), table.shape[1:])
+    return Vocabulary(tokenizer, meanings.to(torch.get_default_device()))

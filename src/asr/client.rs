@@ -1,5 +1,3 @@
-use anyhow::Result;
-
 use super::{Recognized, Recognizer};
 use crate::proto::Transcript;
 
@@ -21,9 +19,9 @@ impl Recognizer for ClientText {
         true
     }
 
-    fn take(&mut self) -> Result<Recognized> {
+    fn take(&mut self) -> Recognized {
         let results = [(self.settled.take(), true), (self.interim.take(), false)];
         let results = results.into_iter().filter_map(|(text, is_final)| Some(Transcript { text: text?, is_final }));
-        Ok(Recognized { results: results.collect(), late: false })
+        Recognized { results: results.collect(), late: false }
     }
 }

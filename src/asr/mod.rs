@@ -46,12 +46,13 @@ pub trait Recognizer: Send {
     }
 
     /// Resolves when the next chunk's text has come, or on a live call, when it is overdue.
+    /// This is where a failure of the source shows.
     fn ready(&mut self) -> Pin<Box<dyn Future<Output = Result<()>> + Send + '_>> {
         Box::pin(async { Ok(()) })
     }
 
-    fn take(&mut self) -> Result<Recognized> {
-        Ok(Recognized::default())
+    fn take(&mut self) -> Recognized {
+        Recognized::default()
     }
 
     fn hear(&mut self, _chunk: &[f32], _cue: Cue) {}

@@ -7,7 +7,7 @@ use symphonia::core::{
     codecs::audio::{AudioDecoder, well_known::CODEC_ID_OPUS},
     errors::Error,
     formats::{FormatReader, TrackType, probe::Hint, well_known::FORMAT_ID_OGG},
-    io::MediaSourceStream,
+    io::{MediaSource, MediaSourceStream},
     packet::Packet,
 };
 
@@ -64,7 +64,11 @@ impl AudioFile {
         let metadata = file.metadata()?;
         ensure!(!metadata.is_dir(), "this is a folder, not a recording");
         ensure!(!metadata.is_file() || metadata.len() > 0, "the file is empty");
-        let source = MediaSourceStream::new(Box::new(file), Default::default());
+        Self::from_source(Box::new(file))
+    }
+
+    pub fn from_source(source: Box<dyn MediaSource>) -> Result<Self> {
+        let source = MediaSourceStream::new(source, Default::default());
         let format = symphonia::default::get_probe()
             .probe(&Hint::new(), source, Default::default(), Default::default())
             .context("not WAV, FLAC, MP3 or Ogg audio, or truncated in its header")?;

@@ -1,14 +1,19 @@
 //! The command line, with a file for each command.
 
+mod bench;
 mod config_file;
+mod eval;
 mod pull;
 mod run;
 mod serve;
+mod timeline;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+
+use crate::{config::Settings, eval::Replay};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -25,6 +30,31 @@ enum Command {
     Serve(serve::Serve),
     /// Download the models that these settings need, so that later runs need no network
     Pull(pull::Pull),
+    /// Score a folder of labelled clips
+    Eval(eval::Eval),
+    /// Measure speed and memory on this machine
+    Bench(bench::Bench),
+}
+
+/// Where recordings are played, and with what text.
+#[derive(Args)]
+struct Playback {
+    /// Replay a client's ASR from DIR/<file stem>.jsonl: lines of `audio_ms`, `text` and `final`
+    #[arg(long, value_name = "DIR")]
+    transcripts: Option<PathBuf>,
+
+    /// Use the sidecar at this address, such as 127.0.0.1:50051, and its models
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Playback {
+    async fn open(&self) -> Result<Replay> {
+        Replay::new(self.settings.clone(), self.server.as_deref(), self.transcripts.clone()).await
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -41,6 +71,8 @@ fn execute() -> Result<ExitCode> {
     let result = match command {
         Command::Run(run) => tokio.block_on(run.execute()),
         Command::Serve(serve) => tokio.block_on(serve.execute()).map(|()| ExitCode::SUCCESS),
+        Command::Eval(eval) => tokio.block_on(eval.execute()),
+        Command::Bench(bench) => tokio.block_on(bench.execute()).map(|()| ExitCode::SUCCESS),
         Command::Pull(pull) => pull.execute().map(|()| ExitCode::SUCCESS),
     };
     tokio.shutdown_background();

@@ -2,12 +2,13 @@
 
 pub mod interleaved;
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use anyhow::Result;
 
 use crate::{
-    config::{EngineKind, Precision, Settings},
+    config::{EngineKind, Settings},
+    nn::Arithmetic,
     proto::{Asr, ExpectedAnswer},
     turn::Observation,
 };
@@ -30,7 +31,7 @@ pub struct Step<'a> {
 pub struct EngineInfo {
     pub name: &'static str,
     pub model: String,
-    pub precision: Precision,
+    pub arithmetic: Arithmetic,
     pub languages: Vec<String>,
     /// One step is big enough to be worth all the threads, where a small model takes one a call.
     pub wide: bool,
@@ -41,20 +42,23 @@ pub trait Engine: Send + Sync {
     fn info(&self) -> &EngineInfo;
 
     fn open(self: Arc<Self>, asr: Asr, language: &str) -> Box<dyn Session>;
+
+    /// Takes each of its sessions one chunk on. An engine may lag, or observe more often than
+    /// once a chunk. An error is the model's fault, and ends all of these calls.
+    fn step(&self, calls: Vec<(&mut dyn Session, Step)>) -> Result<Vec<Vec<Observation>>>;
 }
 
 /// An engine's state for one call.
-pub trait Session: Send {
-    /// An engine may lag, or observe more often than once a chunk.
-    fn step(&mut self, step: &Step) -> Result<Vec<Observation>>;
-
+pub trait Session: Any + Send {
     /// The turn is over, and the next hypothesis will start afresh.
     fn end_turn(&mut self);
 }
 
 pub fn load(settings: &Settings) -> Result<Arc<dyn Engine>> {
     match settings.engine {
-        EngineKind::Interleaved => Ok(Arc::new(interleaved::Interleaved::load(&settings.model, settings.precision)?)),
+        EngineKind::Interleaved => {
+            Ok(Arc::new(interleaved::Interleaved::load(&settings.model, Arithmetic::choose(settings)?)?))
+        }
     }
 }
 

@@ -1,26 +1,22 @@
-//! The linear layer, where nearly all the time goes: exact in f32, or quantised to int8.
+//! The linear layer, where nearly all the time goes: exact in f32, quantised to int8, or on a GPU.
 
 use anyhow::Result;
-use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, GemmUninitOptions, PackedBMatrix, QuantParams};
-use rten_simd::SimdOp;
-use rten_tensor::NdTensorView;
-use rten_vecmath::ExtendInit;
+use candle_core::Tensor;
+use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
+use rten_simd::SimdUnaryOp;
+use rten_vecmath::Gelu;
 
-use super::{
-    Matrix, Weights,
-    quantise::{Dequantise, Quantise, ZERO},
-};
-use crate::config::Precision;
+use super::{Arithmetic, Matrix, Weights, int8::Int8Weights};
 
 thread_local! {
-    pub(super) static F32: GemmExecutor = GemmExecutor::new();
-    static INT8: GemmExecutor<u8, i8, i32> = GemmExecutor::new();
+    static F32: GemmExecutor = GemmExecutor::new();
 }
 
 enum Packed {
     F32(PackedBMatrix<f32>),
-    /// With a scale for each output.
-    Int8(PackedBMatrix<i8>, Vec<f32>),
+    Int8(Int8Weights),
+    /// A row for each output, wherever candle keeps it.
+    Candle(Tensor),
 }
 
 pub struct Linear {
@@ -29,28 +25,20 @@ pub struct Linear {
 }
 
 impl Linear {
-    /// `weight` has a row for each output.
-    pub fn new(weight: &Matrix, bias: Option<Vec<f32>>, precision: Precision) -> Self {
+    /// `weight` has a row for each output. This fails only if a device has no room.
+    pub fn new(weight: &Matrix, bias: Option<Vec<f32>>, arithmetic: &Arithmetic) -> Result<Self> {
         let bias = bias.unwrap_or_else(|| vec![0.0; weight.height()]);
-        let weight = match precision {
-            Precision::F32 => {
-                Packed::F32(F32.with(|gemm| gemm.prepack_b(weight.columns(0..weight.width()).transposed())))
-            }
-            Precision::Int8 => INT8.with(|gemm| {
-                // Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot overflow.
-                let (bytes, scales) =
-                    Quantise { x: weight, limit: if gemm.may_saturate() { 63 } else { 127 } }.dispatch();
-                let values: Vec<i8> = bytes.into_iter().map(|byte| (byte ^ ZERO).cast_signed()).collect();
-                let values = NdTensorView::from_data([weight.height(), weight.width()], values.as_slice());
-                Packed::Int8(gemm.prepack_b(values.transposed()), scales)
-            }),
+        let weight = match arithmetic {
+            Arithmetic::F32 => Packed::F32(F32.with(|gemm| gemm.prepack_b(weight.view().transposed()))),
+            Arithmetic::Int8 { planes } => Packed::Int8(Int8Weights::new(weight, *planes)),
+            Arithmetic::Candle(device) => Packed::Candle(weight.to_tensor(device)?),
         };
-        Self { weight, bias }
+        Ok(Self { weight, bias })
     }
 
     /// Loads `weight` and `bias`.
     pub fn load(weights: &Weights, outputs: usize, inputs: usize) -> Result<Self> {
-        Ok(Self::new(&weights.linear(outputs, inputs)?, Some(weights.vector("bias", outputs)?), weights.precision))
+        Self::new(&weights.linear(outputs, inputs)?, Some(weights.vector("bias", outputs)?), &weights.arithmetic)
     }
 
     /// Loads layers without bias that read the same input, as one whose outputs lie side by side.
@@ -59,7 +47,7 @@ impl Linear {
         for &(name, outputs) in parts {
             joined.extend(weights.at(name).linear(outputs, inputs)?.rows());
         }
-        Ok(Self::new(&joined, None, weights.precision))
+        Self::new(&joined, None, &weights.arithmetic)
     }
 
     pub fn with_bias(self, bias: Vec<f32>) -> Self {
@@ -68,72 +56,119 @@ impl Linear {
     }
 
     pub fn forward(&self, x: &Matrix) -> Matrix {
+        self.forward_then(x, |_| ())
+    }
+
+    pub fn forward_gelu(&self, x: &Matrix) -> Matrix {
+        self.forward_then(x, |part| Gelu {}.map_mut(part))
+    }
+
+    pub fn forward_relu(&self, x: &Matrix) -> Matrix {
+        self.forward_then(x, |part| part.iter_mut().for_each(|x| *x = x.max(0.0)))
+    }
+
+    /// Each thread applies `activation` to the outputs that it has just made.
+    fn forward_then(&self, x: &Matrix, activation: impl Fn(&mut [f32]) + Sync) -> Matrix {
+        let mut y = Matrix::new(self.bias.len(), self.bias.repeat(x.height()));
         match &self.weight {
-            Packed::F32(weight) => {
-                let mut y = Matrix::zeros(x.height(), self.bias.len());
-                let (a, b) = (GemmInputA::Unpacked(x.columns(0..x.width())), GemmInputB::Packed(weight));
-                F32.with(|gemm| gemm.gemm(y.values_mut(), a, b, GemmOptions::default())).expect("shapes match");
-                y.add_to_rows(&self.bias);
-                y
+            Packed::Int8(weight) => {
+                let x = weight.quantise(x);
+                y.fill_columns(Int8Weights::PANEL, |columns| {
+                    weight.multiply(&x, columns);
+                    columns.rows.iter_mut().for_each(|part| activation(part));
+                });
+                return y;
             }
-            Packed::Int8(weight, scales) => self.forward_int8(x, weight, scales),
+            Packed::F32(weight) => {
+                let (a, b) = (GemmInputA::Unpacked(x.view()), GemmInputB::Packed(weight));
+                let options = GemmOptions { beta: 1.0, ..Default::default() };
+                F32.with(|gemm| gemm.gemm(y.values_mut(), a, b, options)).expect("shapes match");
+            }
+            Packed::Candle(weight) => {
+                let product = || Matrix::from_tensor(&x.to_tensor(weight.device())?.matmul(&weight.t()?)?);
+                y += &product().expect("the device works");
+            }
+        }
+        activation(y.values_mut());
+        y
+    }
+}
+
+/// Rows that are both looked up and scored, as an embedding table with a tied head is.
+pub struct Table {
+    scores: Linear,
+    /// Where `scores` cannot give them back.
+    rows: Option<Matrix>,
+}
+
+impl Table {
+    pub fn new(rows: Matrix, bias: Option<Vec<f32>>, arithmetic: &Arithmetic) -> Result<Self> {
+        let scores = Linear::new(&rows, bias, arithmetic)?;
+        Ok(Self { rows: (!matches!(scores.weight, Packed::Int8(_))).then_some(rows), scores })
+    }
+
+    /// A codebook. Each code `c` scores `x·c − ‖c‖²/2`, which is largest for the nearest.
+    pub fn of_codes(codes: Matrix, arithmetic: &Arithmetic) -> Result<Self> {
+        let bias = codes.rows().map(|code| code.iter().map(|x| x * x).sum::<f32>() / -2.0).collect();
+        Self::new(codes, Some(bias), &arithmetic.fine())
+    }
+
+    /// A table of which only the first few rows are ever scored.
+    pub fn scoring_first(count: usize, rows: Matrix) -> Result<Self> {
+        Ok(Self { scores: Linear::new(&rows.select(0..count), None, &Arithmetic::F32)?, rows: Some(rows) })
+    }
+
+    pub fn row(&self, index: usize) -> Vec<f32> {
+        match (&self.rows, &self.scores.weight) {
+            (Some(rows), _) => rows.row(index).to_vec(),
+            (None, Packed::Int8(weights)) => weights.row(index),
+            (None, _) => unreachable!("only int8 tables drop their rows"),
         }
     }
 
-    fn forward_int8(&self, x: &Matrix, weight: &PackedBMatrix<i8>, weight_scales: &[f32]) -> Matrix {
-        let ((bytes, scales), zeros) = (Quantise { x, limit: 127 }.dispatch(), vec![ZERO; x.height()]);
-        let a = GemmInputA::Unpacked(NdTensorView::from_data([x.height(), x.width()], bytes.as_slice()));
-        let options = GemmUninitOptions { a_quant: Some(QuantParams { zero_point: &zeros }), ..Default::default() };
-        let (outputs, mut sums) = (self.bias.len(), Vec::with_capacity(x.height() * self.bias.len()));
-        sums.extend_init(|spare| {
-            let spare = &mut spare[..x.height() * outputs];
-            INT8.with(|gemm| gemm.gemm_uninit(spare, a, GemmInputB::Packed(weight), options.clone()))
-                .expect("shapes match")
-        });
-        // The floats take the place of the sums, which saves a pass over a large matrix.
-        let mut y = Matrix::new(outputs, sums.into_iter().map(|sum| f32::from_bits(sum.cast_unsigned())).collect());
-        Dequantise { y: &mut y, row_scales: &scales, column_scales: weight_scales, bias: &self.bias }.dispatch();
-        y
+    pub fn score(&self, x: &Matrix) -> Matrix {
+        self.scores.forward(x)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use candle_core::Device;
     use fastrand::Rng;
 
     use super::*;
+
+    const INT8: Arithmetic = Arithmetic::INT8;
+    const FINE: Arithmetic = Arithmetic::Int8 { planes: 2 };
 
     fn random(height: usize, width: usize, rng: &mut Rng) -> Matrix {
         Matrix::new(width, (0..height * width).map(|_| rng.f32() * 2.0 - 1.0).collect())
     }
 
     /// The largest error against plain arithmetic, as a share of the largest sum there could be.
-    fn error(weight: &Matrix, x: &Matrix, precision: Precision) -> f32 {
-        let y = Linear::new(weight, Some(vec![0.5; weight.height()]), precision).forward(x);
+    fn error(weight: &Matrix, x: &Matrix, arithmetic: &Arithmetic) -> f32 {
+        let y = Linear::new(weight, Some(vec![0.5; weight.height()]), arithmetic).unwrap().forward(x);
         let exact = x.rows().flat_map(|x| weight.rows().map(move |w| x.iter().zip(w).map(|(x, w)| x * w).sum::<f32>()));
         exact.zip(y.values()).map(|(exact, y)| (exact + 0.5 - y).abs() / x.width() as f32).fold(0.0, f32::max)
     }
 
     #[test]
-    fn both_precisions_match_plain_arithmetic() {
+    fn each_arithmetic_matches_the_plain_one() {
         let mut rng = Rng::with_seed(1);
         for _ in 0..20 {
             let inputs = rng.usize(16..80) << rng.usize(..6);
             let (weight, x) = (random(rng.usize(1..70), inputs, &mut rng), random(rng.usize(1..12), inputs, &mut rng));
-            assert!(error(&weight, &x, Precision::F32) < 1e-6);
-            assert!(error(&weight, &x, Precision::Int8) < 4e-3);
+            assert!(error(&weight, &x, &Arithmetic::F32) < 1e-6);
+            assert!(error(&weight, &x, &Arithmetic::Candle(Device::Cpu)) < 1e-6);
+            assert!(error(&weight, &x, &INT8) < 4e-3);
+            assert!(error(&weight, &x, &FINE) < 3e-3);
         }
-        // The largest products, all of one sign, are the ones that saturate. This width is not rotated.
-        let ones = Matrix::new(240, vec![1.0; 240 * 8]);
-        assert!(error(&ones, &ones, Precision::Int8) < 1e-6);
-        assert!(error(&ones, &Matrix::zeros(2, 240), Precision::Int8) < 1e-6);
     }
 
     #[test]
-    #[ignore = "needs an x86 CPU without VNNI: .ci/run uses valgrind's"]
-    fn int8_is_right_without_vnni() {
-        assert!(INT8.with(GemmExecutor::may_saturate), "this CPU has VNNI");
-        both_precisions_match_plain_arithmetic();
+    fn two_planes_keep_the_input_to_16_bits() {
+        let (ones, x) = (Matrix::new(50, vec![1.0; 50]), random(9, 50, &mut Rng::with_seed(5)));
+        assert!(error(&ones, &x, &FINE) < 5e-6 && error(&ones, &x, &INT8) > 1e-4);
     }
 
     #[test]
@@ -142,17 +177,26 @@ mod tests {
         let (mut weight, mut x) = (random(32, 512, &mut rng), random(4, 512, &mut rng));
         x.rows_mut().for_each(|row| row[7] = 300.0);
         weight.rows_mut().for_each(|row| row[7] = 0.0);
-        assert!(error(&weight, &x, Precision::Int8) < 2e-2);
+        assert!(error(&weight, &x, &INT8) < 2e-2);
     }
 
     #[test]
     fn a_row_is_not_changed_by_its_neighbours() {
         let mut rng = Rng::with_seed(2);
-        let mut x = random(9, 200, &mut rng);
+        let mut x = random(19, 200, &mut rng);
         x.values_mut()[0] = 1e4;
-        for precision in [Precision::F32, Precision::Int8] {
-            let layer = Linear::new(&random(50, 200, &mut rng), None, precision);
-            assert_eq!(layer.forward(&x).slice(4..5), layer.forward(&x.slice(4..5)));
+        for arithmetic in [Arithmetic::F32, INT8, FINE] {
+            let layer = Linear::new(&random(50, 200, &mut rng), None, &arithmetic).unwrap();
+            assert_eq!(layer.forward(&x).select(4..5), layer.forward(&x.select(4..5)));
+        }
+    }
+
+    #[test]
+    fn an_int8_table_gives_its_rows_back() {
+        let rows = random(70, 192, &mut Rng::with_seed(6));
+        let table = Table::new(rows.clone(), None, &INT8).unwrap();
+        for (index, row) in rows.rows().enumerate() {
+            assert!(row.iter().zip(table.row(index)).all(|(exact, kept)| (exact - kept).abs() < 0.02));
         }
     }
 }

@@ -1,8 +1,19 @@
 use std::ops::{AddAssign, Range};
 
-use rten_simd::{SimdOp, SimdUnaryOp};
+use anyhow::Result;
+use candle_core::{D, Device, Tensor};
+use rten_simd::SimdOp;
 use rten_tensor::NdTensorView;
-use rten_vecmath::{Gelu, MaxNum, Softmax};
+use rten_vecmath::{MaxNum, Softmax};
+
+/// Work is cut finer than the threads, so that a thread that loses its core holds little up.
+const PARTS_PER_THREAD: usize = 4;
+
+/// The same columns of every row.
+pub(super) struct Columns<'a> {
+    pub range: Range<usize>,
+    pub rows: Vec<&'a mut [f32]>,
+}
 
 /// Rows of equal width. A mismatch of shapes is our own bug, and panics.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,8 +66,8 @@ impl Matrix {
         self.values.chunks_exact_mut(self.width)
     }
 
-    pub fn slice(&self, rows: Range<usize>) -> Self {
-        Self::new(self.width, self.values[rows.start * self.width..rows.end * self.width].to_vec())
+    pub fn select(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+        Self::from_rows(self.width, rows.into_iter().map(|index| self.row(index)))
     }
 
     pub fn extend<'a>(&mut self, rows: impl IntoIterator<Item = &'a [f32]>) {
@@ -66,19 +77,6 @@ impl Matrix {
             assert_eq!(row.len(), self.width);
             self.values.extend_from_slice(row);
         }
-    }
-
-    /// Drops the rows outside this range.
-    pub fn keep(&mut self, rows: Range<usize>) {
-        self.values.truncate(rows.end * self.width);
-        self.values.drain(..rows.start * self.width);
-    }
-
-    /// Adds rows of zeros above and below.
-    pub fn padded(mut self, (above, below): (usize, usize)) -> Self {
-        self.values.splice(..0, std::iter::repeat_n(0.0, above * self.width));
-        self.values.resize(self.values.len() + below * self.width, 0.0);
-        self
     }
 
     /// The mean of each run of `size` rows.
@@ -95,19 +93,29 @@ impl Matrix {
         self.rows_mut().for_each(|row| add(row, vector));
     }
 
-    pub fn gelu(mut self) -> Self {
-        Gelu {}.map_mut(&mut self.values);
-        self
+    /// Lets the worker's threads write the columns, each taking a multiple of `unit` at a time.
+    pub(super) fn fill_columns(&mut self, unit: usize, fill: impl Fn(&mut Columns) + Send + Sync) {
+        let (width, threads) = (self.width, rayon::current_num_threads());
+        let size = width.div_ceil(if threads == 1 { 1 } else { threads * PARTS_PER_THREAD }).next_multiple_of(unit);
+        let part = |start| Columns { range: start..width.min(start + size), rows: Vec::with_capacity(self.height()) };
+        let mut parts: Vec<Columns> = (0..width).step_by(size).map(part).collect();
+        for row in self.rows_mut() {
+            parts.iter_mut().zip(row.chunks_mut(size)).for_each(|(part, piece)| part.rows.push(piece));
+        }
+        super::spread(parts.iter_mut(), fill);
     }
 
-    pub fn relu(mut self) -> Self {
-        self.values.iter_mut().for_each(|x| *x = x.max(0.0));
-        self
+    pub(super) fn view(&self) -> NdTensorView<'_, f32, 2> {
+        NdTensorView::from_data([self.height(), self.width], self.values.as_slice())
     }
 
-    /// Some of the columns, without a copy.
-    pub(super) fn columns(&self, columns: Range<usize>) -> NdTensorView<'_, f32, 2> {
-        NdTensorView::from_data([self.height(), self.width], self.values.as_slice()).slice((.., columns))
+    /// A tensor of any rank, with its last dimension as the width.
+    pub(super) fn from_tensor(tensor: &Tensor) -> Result<Self> {
+        Ok(Self::new(tensor.dim(D::Minus1)?, tensor.flatten_all()?.to_vec1()?))
+    }
+
+    pub(super) fn to_tensor(&self, device: &Device) -> Result<Tensor> {
+        Ok(Tensor::from_slice(&self.values, (self.height(), self.width), device)?)
     }
 }
 

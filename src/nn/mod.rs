@@ -1,21 +1,40 @@
 //! Layers for inference, on row-major matrices with a row for each frame or token.
 //!
-//! candle reads the weights and rten multiplies them, with kernels chosen at run time. candle's
-//! own CPU operations are not used: they pick their vector width at compile time and size their
-//! thread pools from the host. A row's result never depends on the other rows of a product.
+//! Kernels are chosen at run time. candle reads the weights and drives a GPU, but its own CPU
+//! operations are not used: they pick their vector width at compile time and size their thread
+//! pools from the host. On a CPU, a row's result never depends on the other rows of a batch.
 
-mod attention;
+pub mod attention;
+mod int8;
 mod linear;
 mod matrix;
 mod norm;
-mod quantise;
 mod qwen3;
 mod weights;
 pub mod whisper;
 
-pub use attention::KeyValues;
-pub use linear::Linear;
+pub use linear::{Linear, Table};
 pub use matrix::{Matrix, argmax, softmax};
 pub use norm::Norm;
 pub use qwen3::{Qwen3, Qwen3Cache, Qwen3Config};
-pub use weights::Weights;
+use rayon::prelude::*;
+pub use weights::{Arithmetic, Weights};
+
+/// Maps the items on the threads of the worker that calls it.
+fn spread<T: Send, U: Send>(items: impl Iterator<Item = T>, work: impl Fn(T) -> U + Send + Sync) -> Vec<U> {
+    if rayon::current_num_threads() == 1 {
+        return items.map(work).collect();
+    }
+    items.collect::<Vec<_>>().into_par_iter().map(work).collect()
+}
+
+/// Calls a function whose const parameter is `$count`, so that its loops over rows are unrolled.
+macro_rules! for_count {
+    ($count:expr, $function:ident $arguments:tt, $($known:literal)*) => {
+        match $count {
+            $($known => $function::<$known> $arguments,)*
+            count => unreachable!("a tile of {count} rows"),
+        }
+    };
+}
+use for_count;

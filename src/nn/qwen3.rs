@@ -5,7 +5,10 @@ use rten_simd::SimdUnaryOp;
 use rten_vecmath::Silu;
 use serde::Deserialize;
 
-use super::{KeyValues, Linear, Matrix, Norm, Weights};
+use super::{
+    Linear, Matrix, Norm, Weights,
+    attention::{KeyValues, Span, attend, causal, remember},
+};
 
 /// The keys of a Hugging Face `config.json` that matter.
 #[derive(Deserialize)]
@@ -19,13 +22,23 @@ pub struct Qwen3Config {
     head_dim: usize,
     rms_norm_eps: f32,
     rope_theta: f32,
+    /// Llama is Qwen3 without a norm on each head. Its small checkpoints test our arithmetic.
+    #[serde(skip)]
+    pub llama: bool,
+}
+
+impl Qwen3Config {
+    /// A row for each token. The output head is tied to it.
+    pub fn load_embeddings(&self, weights: &Weights) -> Result<Matrix> {
+        weights.matrix("embed_tokens.weight", &[self.vocab_size, self.hidden_size])
+    }
 }
 
 struct Layer {
     attention_norm: Norm,
     qkv: Linear,
-    q_norm: Norm,
-    k_norm: Norm,
+    /// For the queries and the keys.
+    head_norms: Option<[Norm; 2]>,
     out: Linear,
     mlp_norm: Norm,
     gate_up: Linear,
@@ -34,7 +47,6 @@ struct Layer {
 
 pub struct Qwen3 {
     config: Qwen3Config,
-    embeddings: Matrix,
     layers: Vec<Layer>,
     norm: Norm,
     /// Radians per position, for each pair of a head's dimensions.
@@ -58,11 +70,11 @@ impl Layer {
         let &Qwen3Config { hidden_size: width, intermediate_size: inner, head_dim, rms_norm_eps, .. } = config;
         let (queries, keys) = (config.num_attention_heads * head_dim, config.num_key_value_heads * head_dim);
         let (attention, mlp) = (weights.at("self_attn"), weights.at("mlp"));
+        let head_norm = |name| Norm::rms(&attention.at(name), head_dim, rms_norm_eps);
         Ok(Self {
             attention_norm: Norm::rms(&weights.at("input_layernorm"), width, rms_norm_eps)?,
             qkv: Linear::load_joined(&attention, &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)], width)?,
-            q_norm: Norm::rms(&attention.at("q_norm"), head_dim, rms_norm_eps)?,
-            k_norm: Norm::rms(&attention.at("k_norm"), head_dim, rms_norm_eps)?,
+            head_norms: if config.llama { None } else { Some([head_norm("q_norm")?, head_norm("k_norm")?]) },
             out: Linear::load_joined(&attention, &[("o_proj", width)], queries)?,
             mlp_norm: Norm::rms(&weights.at("post_attention_layernorm"), width, rms_norm_eps)?,
             gate_up: Linear::load_joined(&mlp, &[("gate_proj", inner), ("up_proj", inner)], width)?,
@@ -71,20 +83,20 @@ impl Layer {
     }
 
     /// `turns` holds the sine and cosine for each row and pair of dimensions.
-    fn forward(&self, x: &mut Matrix, cache: &mut KeyValues, turns: &[(f32, f32)], config: &Qwen3Config) {
+    fn forward(&self, x: &mut Matrix, spans: &mut [Span], turns: &[(f32, f32)], config: &Qwen3Config) {
         let (heads, half) = (config.num_attention_heads, config.head_dim / 2);
         let mut qkv = self.qkv.forward(&self.attention_norm.forward(x));
         for (row, turns) in qkv.rows_mut().zip(turns.chunks_exact(half)) {
             for (index, head) in row.chunks_exact_mut(2 * half).take(heads + config.num_key_value_heads).enumerate() {
-                if index < heads { &self.q_norm } else { &self.k_norm }.apply(head);
+                self.head_norms.iter().for_each(|norms| norms[usize::from(index >= heads)].apply(head));
                 let (low, high) = head.split_at_mut(half);
                 for ((low, high), (sin, cos)) in low.iter_mut().zip(high).zip(turns) {
                     (*low, *high) = (*low * cos - *high * sin, *high * cos + *low * sin);
                 }
             }
         }
-        cache.append(&qkv);
-        *x += &self.out.forward(&cache.attend_causally(&qkv, heads));
+        remember(spans, &qkv);
+        *x += &self.out.forward(&attend(spans, &qkv, heads, causal));
 
         let mut gate_up = self.gate_up.forward(&self.mlp_norm.forward(x));
         let gated = gate_up.rows_mut().map(|row| {
@@ -105,7 +117,6 @@ impl Qwen3 {
             "the decoder needs a layer, an even `head_dim`, and heads that divide among `num_key_value_heads`"
         );
         Ok(Self {
-            embeddings: weights.matrix("embed_tokens.weight", &[config.vocab_size, width])?,
             layers: (0..depth).map(|n| Layer::load(&weights.at("layers").at(n), &config)).collect::<Result<_>>()?,
             norm: Norm::rms(&weights.at("norm"), width, config.rms_norm_eps)?,
             frequencies: (0..head_dim / 2).map(|n| config.rope_theta.powf(-2.0 * n as f32 / head_dim as f32)).collect(),
@@ -113,23 +124,23 @@ impl Qwen3 {
         })
     }
 
-    /// A row for each token. The output head is tied to it.
-    pub fn embeddings(&self) -> &Matrix {
-        &self.embeddings
+    pub fn width(&self) -> usize {
+        self.config.hidden_size
     }
 
     pub fn cache(&self) -> Qwen3Cache {
         Qwen3Cache(vec![KeyValues::new(self.config.num_key_value_heads, self.config.head_dim); self.layers.len()])
     }
 
-    /// Reads `x` after what the cache holds, and returns the last position's hidden state.
-    pub fn forward(&self, mut x: Matrix, cache: &mut Qwen3Cache) -> Matrix {
-        let positions = cache.positions()..cache.positions() + x.height();
+    /// Reads `x`, which holds this many rows to follow each cache, and returns their hidden states.
+    pub fn forward(&self, mut x: Matrix, caches: &mut [(&mut Qwen3Cache, usize)]) -> Matrix {
+        let positions = caches.iter().flat_map(|(cache, rows)| cache.positions()..cache.positions() + rows);
         let turns: Vec<_> =
             positions.flat_map(|at| self.frequencies.iter().map(move |rate| (at as f32 * rate).sin_cos())).collect();
-        for (layer, cache) in self.layers.iter().zip(&mut cache.0) {
-            layer.forward(&mut x, cache, &turns, &self.config);
+        for (depth, layer) in self.layers.iter().enumerate() {
+            let spans = caches.iter_mut().map(|(cache, rows)| Span { cache: &mut cache.0[depth], rows: *rows });
+            layer.forward(&mut x, &mut spans.collect::<Vec<_>>(), &turns, &self.config);
         }
-        self.norm.forward(&x.slice(x.height() - 1..x.height()))
+        self.norm.forward(&x)
     }
 }

@@ -1,9 +1,14 @@
 //! Whisper's building blocks, which the ASR and both speech encoders are made of.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{KeyValues, Linear, Matrix, Norm, Weights};
+use super::{
+    Linear, Matrix, Norm, Weights,
+    attention::{KeyValues, Query, Span, attend, remember, unbiased},
+};
 
 const TAPS: usize = 3;
 
@@ -28,19 +33,23 @@ impl Stem {
         let convolution = |name: &str, inputs: usize| -> Result<Linear> {
             let (weights, width) = (weights.at(name), config.d_model);
             let bias = weights.vector("bias", width)?;
-            Ok(Linear::new(&weights.convolution(width, inputs, TAPS)?, Some(bias), weights.precision))
+            Linear::new(&weights.convolution(width, inputs, TAPS)?, Some(bias), &weights.arithmetic)
         };
         Ok(Self { conv1: convolution("conv1", config.num_mel_bins)?, conv2: convolution("conv2", config.d_model)? })
     }
 
-    /// `padding` is the frames of zeros before and after each convolution's input.
-    pub fn forward(&self, mel: Matrix, padding: (usize, usize)) -> Matrix {
-        let convolve = |layer: &Linear, x: Matrix, stride: usize| {
-            let x = x.padded(padding);
-            let windows = x.values().windows(TAPS * x.width()).step_by(stride * x.width());
-            layer.forward(&Matrix::from_rows(TAPS * x.width(), windows)).gelu()
+    /// `mel` holds `count` spectrograms of one length. `padding` is the frames of zeros before and
+    /// after each one, at each convolution.
+    pub fn forward(&self, mel: &Matrix, count: usize, padding: (usize, usize)) -> Matrix {
+        let convolve = |layer: &Linear, x: &Matrix, stride: usize| {
+            let (width, mut windows) = (x.width(), Matrix::zeros(0, TAPS * x.width()));
+            for frames in x.values().chunks_exact(x.values().len() / count) {
+                let padded = [&vec![0.0; padding.0 * width], frames, &vec![0.0; padding.1 * width]].concat();
+                windows.extend(padded.windows(TAPS * width).step_by(stride * width));
+            }
+            layer.forward_gelu(&windows)
         };
-        convolve(&self.conv2, convolve(&self.conv1, mel, 1), 2)
+        convolve(&self.conv2, &convolve(&self.conv1, mel, 1), 2)
     }
 }
 
@@ -95,20 +104,43 @@ impl Layer {
         KeyValues::new(self.heads, self.head_dim)
     }
 
-    /// Adds `x` to the cache and lets `attend` mix it, given the queries.
-    pub fn self_attend(&self, x: &mut Matrix, cache: &mut KeyValues, attend: impl Fn(&KeyValues, &Matrix) -> Matrix) {
+    /// Adds `x` to the caches, and returns its queries.
+    pub fn remember(&self, x: &Matrix, spans: &mut [Span]) -> Matrix {
         let qkv = self.qkv.forward(&self.attention_norm.forward(x));
-        cache.append(&qkv);
-        *x += &self.out.forward(&attend(cache, &qkv));
+        remember(spans, &qkv);
+        qkv
+    }
+
+    pub fn attend(&self, x: &mut Matrix, queries: &Matrix, spans: &[Span], bias: impl Fn(Query, &mut [f32]) + Sync) {
+        *x += &self.out.forward(&attend(spans, queries, self.heads, bias));
     }
 
     pub fn feed_forward(&self, x: &mut Matrix) {
-        *x += &self.fc2.forward(&self.fc1.forward(&self.mlp_norm.forward(x)).gelu());
+        *x += &self.fc2.forward(&self.fc1.forward_gelu(&self.mlp_norm.forward(x)));
     }
 
-    /// The whole layer, with every frame seeing every other.
-    pub fn forward(&self, x: &mut Matrix) {
-        self.self_attend(x, &mut self.cache(), |cache, queries| cache.attend(queries, self.heads, |_, _, _| ()));
+    pub fn forward(&self, x: &mut Matrix, spans: &mut [Span], bias: impl Fn(Query, &mut [f32]) + Sync) {
+        let queries = self.remember(x, spans);
+        self.attend(x, &queries, spans, bias);
         self.feed_forward(x);
     }
+}
+
+/// Runs an encoder over `count` windows of one length, in which each frame sees every other.
+/// Only the `wanted` frames of each come out, which spares the last layer the rest.
+pub fn encode(layers: &[Layer], mut x: Matrix, count: usize, wanted: Range<usize>) -> Matrix {
+    let rows = x.height() / count;
+    let kept = || (0..count).flat_map(|window| wanted.clone().map(move |frame| window * rows + frame));
+    let Some((last, layers)) = layers.split_last() else { return x.select(kept()) };
+    let mut caches = vec![last.cache(); count];
+    let mut spans: Vec<Span> = caches.iter_mut().map(|cache| Span { cache, rows }).collect();
+    for layer in layers {
+        layer.forward(&mut x, &mut spans, unbiased);
+        spans.iter_mut().for_each(|span| span.cache.keep(0..0));
+    }
+    let (queries, mut x) = (last.remember(&x, &mut spans).select(kept()), x.select(kept()));
+    spans.iter_mut().for_each(|span| span.rows = wanted.len());
+    last.attend(&mut x, &queries, &spans, unbiased);
+    last.feed_forward(&mut x);
+    x
 }

@@ -9,21 +9,18 @@ use tokio::{
 };
 use tokio_stream::{Stream, StreamExt};
 
-use super::{CallError, pipeline::Pipeline, switchboard::Line};
-use crate::{
-    proto::{CallRequest, Decision, EndReason, Event, EventKind, State, call_request::Input},
-    workers::Workers,
-};
+use super::{CallError, batcher::Batcher, pipeline::Pipeline, switchboard::Line};
+use crate::proto::{CallRequest, Decision, EndReason, Event, EventKind, State, call_request::Input};
 
 /// A live caller that reads nothing for this long is cut off.
 const READ_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Call {
-    /// Away while a worker has it, and lost if that worker panics.
+    /// Away while a worker has it, and lost if the engine fails.
     pipeline: Option<Box<Pipeline>>,
     line: Line,
     engine: &'static str,
-    workers: Workers,
+    batcher: Batcher,
     caller: Sender<Result<Decision, CallError>>,
     /// How long a live call may go without audio. A recorded call has no such limit.
     stall: Option<Duration>,
@@ -36,11 +33,11 @@ impl Call {
         pipeline: Pipeline,
         line: Line,
         engine: &'static str,
-        workers: Workers,
+        batcher: Batcher,
         caller: Sender<Result<Decision, CallError>>,
         stall: Option<Duration>,
     ) -> Self {
-        Self { pipeline: Some(pipeline.into()), line, engine, workers, caller, stall, turn_open: false, audio_ms: 0 }
+        Self { pipeline: Some(pipeline.into()), line, engine, batcher, caller, stall, turn_open: false, audio_ms: 0 }
     }
 
     pub async fn run(mut self, requests: impl Stream<Item = Result<CallRequest, CallError>> + Unpin) {
@@ -101,11 +98,9 @@ impl Call {
     async fn advance(&mut self) -> Result<(), CallError> {
         while self.pipeline().has_chunk() {
             self.pipeline().recognizer.ready().await?;
-            let mut pipeline = self.pipeline.take().expect("it was just used");
-            let job = self.workers.run(move || (pipeline.advance(), pipeline));
-            let (decisions, pipeline) = job.await.map_err(|_| anyhow!("the engine has failed"))?;
+            let (pipeline, decisions) = self.batcher.advance(self.pipeline.take().expect("it was just used")).await?;
             self.pipeline = Some(pipeline);
-            self.publish(decisions?).await?;
+            self.publish(decisions).await?;
         }
         Ok(())
     }

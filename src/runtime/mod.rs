@@ -1,5 +1,6 @@
 //! Calls: admitting them, running them on the shared models, and publishing their decisions.
 
+mod batcher;
 mod call;
 mod error;
 mod feed;
@@ -14,18 +15,18 @@ pub use feed::Subscription;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::{Stream, StreamExt};
 
-use self::{call::Call, pipeline::Pipeline, switchboard::Switchboard};
+use self::{batcher::Batcher, call::Call, pipeline::Pipeline, switchboard::Switchboard};
 use crate::{
     asr::{
         ClientText, NoText, Recognizer,
-        whisper::{Whisper, WhisperRecognizer},
+        whisper::{Transcriber, Whisper, WhisperRecognizer},
     },
     audio::CHUNK_MS,
-    config::{AsrKind, Precision, Settings},
+    config::{AsrKind, Settings},
     engine::{self, Engine, interleaved::RELEASED_ID},
     hub::ModelFiles,
+    nn::Arithmetic,
     proto::{Asr, CallConfig, CallRequest, Decision, Description, SubscribeRequest, call_request::Input},
-    workers::Workers,
 };
 
 const CONFIG_WAIT: Duration = Duration::from_secs(10);
@@ -40,8 +41,8 @@ pub type Decisions = mpsc::Receiver<Result<Decision, CallError>>;
 pub struct Runtime {
     settings: Settings,
     engine: Arc<dyn Engine>,
-    workers: Workers,
-    whisper: Option<(Arc<Whisper>, Workers)>,
+    batcher: Batcher,
+    whisper: Option<Transcriber>,
     switchboard: Arc<Switchboard>,
 }
 
@@ -51,18 +52,17 @@ impl Runtime {
         let engine = engine::load(&settings)?;
         language(&*engine, settings.language())?;
         let (threads, jobs) = (settings.threads(), settings.max_calls as usize * JOBS_PER_CALL);
-        let (count, width) = if engine.info().wide { (1, threads) } else { (threads, 1) };
         let whisper = if settings.asr() == AsrKind::Whisper {
-            let precision = settings.precision.unwrap_or(Precision::Int8);
-            let model = ModelFiles::new(&settings.asr_model).and_then(|files| Whisper::load(&files, precision));
+            let arithmetic = Arithmetic::choose(&settings)?;
+            let model = ModelFiles::new(&settings.asr_model).and_then(|files| Whisper::load(&files, arithmetic));
             let model = model
                 .with_context(|| format!("cannot load `{}` (`--asr none` needs no download)", settings.asr_model))?;
-            Some((Arc::new(model), Workers::start("whisper", threads, 1, jobs)?))
+            Some(Transcriber::start(model, threads, jobs)?)
         } else {
             None
         };
         Ok(Self {
-            workers: Workers::start("engine", count, width, jobs)?,
+            batcher: Batcher::start(engine.clone(), threads, jobs)?,
             switchboard: Arc::new(Switchboard::new(settings.max_calls as usize)),
             settings,
             engine,
@@ -94,7 +94,7 @@ impl Runtime {
         let stall = (!config.recorded).then(|| Duration::from_millis(self.settings.stall_ms));
         let (sender, decisions) = mpsc::channel(DECISION_QUEUE);
         tokio::spawn(
-            Call::new(pipeline, line, self.engine.info().name, self.workers.clone(), sender, stall).run(requests),
+            Call::new(pipeline, line, self.engine.info().name, self.batcher.clone(), sender, stall).run(requests),
         );
         Ok(decisions)
     }
@@ -108,8 +108,8 @@ impl Runtime {
         };
         let recognizer: Box<dyn Recognizer> = match asr {
             Asr::Builtin => {
-                let (model, workers) = self.whisper.clone().ok_or(CallError::NoWhisper)?;
-                Box::new(WhisperRecognizer::new(model, workers, &language, config.recorded)?)
+                let whisper = self.whisper.clone().ok_or(CallError::NoWhisper)?;
+                Box::new(WhisperRecognizer::new(whisper, &language, config.recorded)?)
             }
             Asr::Client => Box::new(ClientText::default()),
             Asr::None | Asr::Unspecified => Box::new(NoText),
@@ -127,7 +127,7 @@ impl Runtime {
             version: env!("CARGO_PKG_VERSION").into(),
             engine: info.name.into(),
             model: info.model.clone(),
-            precision: info.precision.name().into(),
+            precision: info.arithmetic.precision().into(),
             languages: info.languages.clone(),
             default_asr: Asr::from(self.settings.asr()).into(),
             chunk_ms: CHUNK_MS as u32,

@@ -6,15 +6,19 @@ use crate::{
     asr::{Cue, Recognizer, TurnText},
     audio::{CALL_RATES, Chunker, PacketDecoder},
     config::{Settings, check_eagerness},
-    engine::{Session, Step},
+    engine::{Engine, Session, Step},
     proto::{Asr, CallConfig, Context, Decision, EndReason, Event, EventKind, ExpectedAnswer, Transcript},
     turn::{Observation, Policy, Situation},
 };
 
 /// Over an hour of speech.
 const MAX_TEXT_BYTES: usize = 64 * 1024;
-/// The most that one job does, so that a call with a backlog takes turns with the others.
-const CHUNKS_PER_JOB: usize = 8;
+
+struct Chunk {
+    audio: Vec<f32>,
+    hypothesis: Option<String>,
+    text_late: bool,
+}
 
 pub struct Pipeline {
     decoder: PacketDecoder,
@@ -94,49 +98,51 @@ impl Pipeline {
         self.chunker.has_chunk()
     }
 
-    /// Runs the next few chunks, stopping before one whose text must be waited for.
-    pub fn advance(&mut self) -> anyhow::Result<Vec<Decision>> {
-        let mut decisions = Vec::new();
-        for _ in 0..CHUNKS_PER_JOB {
-            let Some(chunk) = self.chunker.next_chunk() else { break };
-            self.step(&chunk, &mut decisions)?;
-            if self.recognizer.is_awaited() {
-                break;
-            }
-        }
-        Ok(decisions)
+    /// Whether the next chunk can run with no waiting.
+    pub fn can_advance(&self) -> bool {
+        self.has_chunk() && !self.recognizer.is_awaited()
+    }
+
+    /// Runs the next chunk of each of these calls, in one batch.
+    pub fn advance(engine: &dyn Engine, calls: &mut [&mut Self]) -> anyhow::Result<Vec<Vec<Decision>>> {
+        let chunks: Vec<Chunk> = calls.iter_mut().map(|call| call.next_chunk()).collect();
+        let steps = calls.iter_mut().zip(&chunks).map(|(call, chunk)| {
+            let step = Step {
+                audio: &chunk.audio,
+                audio_ms: call.chunker.consumed_ms(),
+                hypothesis: chunk.hypothesis.as_deref(),
+                agent_speaking: call.agent_speaking,
+                expected_answer: call.expected_answer,
+                listening: call.policy.is_listening() || call.recognizer.is_pending(),
+            };
+            (&mut *call.session, step)
+        });
+        let observed = engine.step(steps.collect())?;
+        Ok(calls.iter_mut().zip(chunks).zip(observed).map(|((call, chunk), seen)| call.follow(&chunk, seen)).collect())
     }
 
     /// Lets in the text that is due. Returns whether there was any, and whether some is late.
-    fn take_text(&mut self) -> anyhow::Result<(bool, bool)> {
-        let recognized = self.recognizer.take()?;
+    fn take_text(&mut self) -> (bool, bool) {
+        let recognized = self.recognizer.take();
         recognized.results.iter().for_each(|result| self.text.apply(result));
         self.waiting_bytes = 0;
-        Ok((!recognized.results.is_empty(), recognized.late))
+        (!recognized.results.is_empty(), recognized.late)
     }
 
-    fn step(&mut self, chunk: &[f32], decisions: &mut Vec<Decision>) -> anyhow::Result<()> {
-        let (changed, text_late) = self.take_text()?;
-        let hypothesis = changed.then(|| self.text.text());
-        let was_listening = self.policy.is_listening();
-        let observations = self.session.step(&Step {
-            audio: chunk,
-            audio_ms: self.chunker.consumed_ms(),
-            hypothesis: hypothesis.as_deref(),
-            agent_speaking: self.agent_speaking,
-            expected_answer: self.expected_answer,
-            listening: was_listening || self.recognizer.is_pending(),
-        })?;
+    fn next_chunk(&mut self) -> Chunk {
+        let (changed, text_late) = self.take_text();
+        let audio = self.chunker.next_chunk().expect("only a call with a chunk is advanced");
+        Chunk { audio, hypothesis: changed.then(|| self.text.text()), text_late }
+    }
+
+    fn follow(&mut self, chunk: &Chunk, observations: Vec<Observation>) -> Vec<Decision> {
         let cue = Cue {
             voiced: observations.iter().any(Observation::voiced),
             wants_text: observations.iter().any(|observation| observation.wants_text),
             agent_speaking: self.agent_speaking,
         };
-        self.recognizer.hear(chunk, cue);
-        for observation in observations {
-            decisions.push(Decision { text_late, ..self.decide(observation) });
-        }
-        Ok(())
+        self.recognizer.hear(&chunk.audio, cue);
+        observations.into_iter().map(|seen| Decision { text_late: chunk.text_late, ..self.decide(seen) }).collect()
     }
 
     fn decide(&mut self, observation: Observation) -> Decision {
@@ -179,8 +185,7 @@ impl Pipeline {
     /// Ends the open turn between chunks.
     pub fn end_turn(&mut self, reason: EndReason) -> Option<Decision> {
         let mut event = self.policy.end_turn(reason)?;
-        // The turn must end even if the ASR has failed.
-        let text_late = self.take_text().map_or(true, |(_, late)| late);
+        let (_, text_late) = self.take_text();
         self.add_transcript(&mut event);
         self.recognizer.end_turn();
         self.forget_turn();

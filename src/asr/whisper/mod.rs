@@ -10,31 +10,66 @@ use anyhow::{Result, anyhow};
 pub use model::Whisper;
 use schedule::{Request, Schedule};
 use tokio::{
-    sync::oneshot::{Receiver, error::TryRecvError},
+    sync::oneshot::Receiver,
     time::{Instant, timeout_at},
 };
 
 use super::{Cue, Recognized, Recognizer};
-use crate::{audio::CHUNK_MS, proto::Transcript, workers::Workers};
+use crate::{
+    audio::CHUNK_MS,
+    proto::Transcript,
+    stages::Stage,
+    workers::{Crew, Workers},
+};
 
-const DELAY_CHUNKS: u64 = 2;
+const DELAY_CHUNKS: u64 = 1;
 /// How long past its time a turn's end waits for late text. A backend cannot answer without it.
 const PATIENCE_CHUNKS: u64 = 12;
 /// The wall-clock wait for the last words of a live turn that is cut short.
 const FLUSH_WAIT: Duration = Duration::from_secs(1);
+
+struct Job {
+    samples: Vec<f32>,
+    prompt: Vec<u32>,
+    /// A draft going in, and the transcript coming out.
+    tokens: Vec<u32>,
+    text: String,
+}
+
+/// The model and its threads, which all calls share.
+#[derive(Clone)]
+pub struct Transcriber {
+    model: Arc<Whisper>,
+    workers: Workers<Job>,
+}
+
+impl Transcriber {
+    pub fn start(model: Whisper, workers: usize, capacity: usize) -> Result<Self> {
+        let model = Arc::new(model);
+        let whisper = model.clone();
+        let transcribe = move |jobs: &mut [Job]| {
+            for job in &mut *jobs {
+                job.tokens = Stage::Asr.time(|| whisper.transcribe(&job.samples, &job.prompt, &job.tokens));
+                job.text = whisper.text(&job.tokens);
+            }
+            vec![true; jobs.len()]
+        };
+        let crew = Crew { name: "whisper", workers, width: 1, max_batch: 1, capacity };
+        Ok(Self { model, workers: Workers::start(crew, transcribe)? })
+    }
+}
 
 struct Asked {
     is_final: bool,
     due_chunk: u64,
     /// On a live call, when the text counts as overdue, however early its chunk comes.
     deadline: Instant,
-    receiver: Receiver<Vec<u32>>,
-    tokens: Option<Vec<u32>>,
+    receiver: Receiver<Job>,
+    done: Option<Job>,
 }
 
 pub struct WhisperRecognizer {
-    model: Arc<Whisper>,
-    workers: Workers,
+    workers: Workers<Job>,
     prompt: Vec<u32>,
     recorded: bool,
     schedule: Schedule,
@@ -49,57 +84,57 @@ fn failed() -> anyhow::Error {
 }
 
 impl WhisperRecognizer {
-    pub fn new(model: Arc<Whisper>, workers: Workers, language: &str, recorded: bool) -> Result<Self> {
+    pub fn new(Transcriber { model, workers }: Transcriber, language: &str, recorded: bool) -> Result<Self> {
         let prompt = model.prompt(language)?;
         let (schedule, asked, draft) = Default::default();
-        Ok(Self { model, workers, prompt, recorded, schedule, chunk: 0, asked, draft })
+        Ok(Self { workers, prompt, recorded, schedule, chunk: 0, asked, draft })
     }
 
     fn ask(&mut self, Request { samples, is_final }: Request) {
         // This request covers the same audio, so an overdue interim one is no longer worth running.
         self.asked.retain(|asked| asked.is_final || asked.due_chunk > self.chunk);
-        let (model, prompt, draft) = (self.model.clone(), self.prompt.clone(), self.draft.clone());
         self.asked.push_back(Asked {
             is_final,
             due_chunk: self.chunk + DELAY_CHUNKS,
             deadline: Instant::now() + Duration::from_millis(DELAY_CHUNKS * CHUNK_MS),
-            receiver: self.workers.run(move || model.transcribe(&samples, &prompt, &draft)),
-            tokens: None,
+            receiver: self.workers.run(Job {
+                samples,
+                prompt: self.prompt.clone(),
+                tokens: self.draft.clone(),
+                text: String::new(),
+            }),
+            done: None,
         });
     }
 }
 
 impl Recognizer for WhisperRecognizer {
     fn is_awaited(&self) -> bool {
-        self.asked.iter().any(|asked| asked.due_chunk == self.chunk && asked.tokens.is_none())
+        self.asked.iter().any(|asked| asked.due_chunk <= self.chunk && asked.done.is_none())
     }
 
     fn ready(&mut self) -> Pin<Box<dyn Future<Output = Result<()>> + Send + '_>> {
         Box::pin(async {
-            for asked in self.asked.iter_mut().filter(|asked| asked.due_chunk <= self.chunk && asked.tokens.is_none()) {
+            for asked in self.asked.iter_mut().filter(|asked| asked.due_chunk <= self.chunk && asked.done.is_none()) {
                 if self.recorded {
-                    asked.tokens = Some((&mut asked.receiver).await.map_err(|_| failed())?);
-                } else if let Ok(tokens) = timeout_at(asked.deadline, &mut asked.receiver).await {
-                    asked.tokens = Some(tokens.map_err(|_| failed())?);
+                    asked.done = Some((&mut asked.receiver).await.map_err(|_| failed())?);
+                } else if let Ok(job) = timeout_at(asked.deadline, &mut asked.receiver).await {
+                    asked.done = Some(job.map_err(|_| failed())?);
                 }
             }
             Ok(())
         })
     }
 
-    fn take(&mut self) -> Result<Recognized> {
+    fn take(&mut self) -> Recognized {
         let mut results = Vec::new();
         while let Some(asked) = self.asked.front_mut().filter(|asked| asked.due_chunk <= self.chunk) {
-            let tokens = match asked.tokens.take().map_or_else(|| asked.receiver.try_recv(), Ok) {
-                Ok(tokens) => tokens,
-                Err(TryRecvError::Empty) => return Ok(Recognized { results, late: true }),
-                Err(TryRecvError::Closed) => return Err(failed()),
-            };
-            results.push(Transcript { text: self.model.text(&tokens)?, is_final: asked.is_final });
-            self.draft = if asked.is_final { Vec::new() } else { tokens };
+            let Some(job) = asked.done.take() else { return Recognized { results, late: true } };
+            results.push(Transcript { text: job.text, is_final: asked.is_final });
+            self.draft = if asked.is_final { Vec::new() } else { job.tokens };
             self.asked.pop_front();
         }
-        Ok(Recognized { results, late: false })
+        Recognized { results, late: false }
     }
 
     fn hear(&mut self, chunk: &[f32], cue: Cue) {

@@ -1,4 +1,7 @@
-//! Whisper on a 10 s window, decoded greedily.
+//! Whisper, decoded greedily, at the cost of the audio that it is given and not of 30 s.
+//!
+//! Stock checkpoints repeat themselves if their window is cut short, so the silence that fills it
+//! is kept, but thinly: a few frames stand for the rest, and attention counts each many times.
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -6,16 +9,20 @@ use tokenizers::Tokenizer;
 
 use crate::{
     audio::{Mel, SAMPLE_RATE},
-    config::Precision,
     hub::ModelFiles,
     nn::{
-        KeyValues, Linear, Matrix, Norm, Weights, argmax,
+        Arithmetic, Linear, Matrix, Norm, Table, Weights, argmax,
+        attention::{KeyValues, Query, Span, attend, causal, remember},
         whisper::{EncoderConfig, Layer, Stem, projections},
     },
 };
 
-/// A third of the cost of Whisper's 30 s. On shorter windows, stock checkpoints repeat themselves.
+/// The most audio in one request, which bounds how long it takes.
 pub const WINDOW_SAMPLES: usize = 10 * SAMPLE_RATE as usize;
+const FRAME_SAMPLES: usize = 2 * Mel::HOP;
+/// The frames of silence that follow the audio one by one, and those that stand for all the rest.
+const NEAR_SILENCE: usize = 12;
+const FAR_SILENCE: usize = 64;
 /// More than anyone says, so this only cuts off a decoder that is repeating itself.
 const TOKENS_PER_SECOND: usize = 9;
 const MAX_TOKENS: usize = 112;
@@ -53,12 +60,11 @@ pub struct Whisper {
     audio_positions: Matrix,
     encoder: Vec<Layer>,
     encoder_norm: Norm,
-    embeddings: Matrix,
+    /// Of the tokens that it scores, only text and the end of text can win.
+    embeddings: Table,
     text_positions: Matrix,
     decoder: Vec<DecoderLayer>,
     decoder_norm: Norm,
-    /// Scores the text tokens and then the end of text.
-    head: Linear,
     end: u32,
     tokenizer: Tokenizer,
     multilingual: bool,
@@ -76,28 +82,42 @@ impl DecoderLayer {
         })
     }
 
-    fn forward(&self, x: &mut Matrix, text: &mut KeyValues, audio: &KeyValues) {
-        let heads = self.layer.heads();
-        self.layer.self_attend(x, text, |cache, queries| cache.attend_causally(queries, heads));
+    fn forward(&self, x: &mut Matrix, text: &mut KeyValues, audio: &mut KeyValues, silence: Silence) {
+        let rows = x.height();
+        let mut text = [Span { cache: text, rows }];
+        let queries = self.layer.remember(x, &mut text);
+        self.layer.attend(x, &queries, &text, causal);
         let queries = self.cross_query.forward(&self.cross_norm.forward(x));
-        *x += &self.cross_out.forward(&audio.attend(&queries, heads, |_, _, _| ()));
+        let heard = attend(&[Span { cache: audio, rows }], &queries, self.layer.heads(), silence.bias());
+        *x += &self.cross_out.forward(&heard);
         self.layer.feed_forward(x);
+    }
+}
+
+/// How many frames each of the last [`FAR_SILENCE`] stands for.
+#[derive(Clone, Copy)]
+struct Silence(f32);
+
+impl Silence {
+    fn bias(self) -> impl Fn(Query, &mut [f32]) {
+        let weight = self.0.ln();
+        move |_, scores| scores.iter_mut().rev().take(FAR_SILENCE).for_each(|score| *score += weight)
     }
 }
 
 impl Whisper {
     pub const FILES: [&str; 4] = ["config.json", "generation_config.json", "tokenizer.json", "model.safetensors"];
 
-    pub fn load(files: &ModelFiles, precision: Precision) -> Result<Self> {
+    pub fn load(files: &ModelFiles, arithmetic: Arithmetic) -> Result<Self> {
         let [config, generation, tokenizer, weights] = Self::FILES;
         let (config, generation): (Config, GenerationConfig) = (files.json(config)?, files.json(generation)?);
         let tokenizer = files.tokenizer(tokenizer)?;
-        let weights = Weights::open(&files.get(weights)?, precision)?;
+        let weights = Weights::open(&files.get(weights)?, arithmetic)?;
         let (encoder, decoder, width) =
             (weights.at("model.encoder"), weights.at("model.decoder"), config.encoder.d_model);
 
         let end = token(&tokenizer, "endoftext")?;
-        let frames = WINDOW_SAMPLES / Mel::HOP / 2;
+        let frames = WINDOW_SAMPLES / FRAME_SAMPLES + NEAR_SILENCE + FAR_SILENCE;
         ensure!(
             tokenizer.get_vocab_size(true) <= config.vocab_size
                 && config.max_source_positions >= frames
@@ -105,14 +125,13 @@ impl Whisper {
             "config.json gives too few tokens or positions"
         );
         let embeddings = decoder.matrix("embed_tokens.weight", &[config.vocab_size, width])?;
-        let mut suppressed = vec![0.0; end as usize + 1];
+        let mut suppressed = vec![f32::MIN; config.vocab_size];
+        suppressed[..=end as usize].fill(0.0);
         generation.suppress_tokens.iter().filter(|&&id| id < end as usize).for_each(|&id| suppressed[id] = f32::MIN);
         Ok(Self {
             mel: Mel::new(config.encoder.num_mel_bins),
             stem: Stem::load(&encoder, &config.encoder)?,
-            audio_positions: encoder
-                .matrix("embed_positions.weight", &[config.max_source_positions, width])?
-                .slice(0..frames),
+            audio_positions: encoder.matrix("embed_positions.weight", &[config.max_source_positions, width])?,
             encoder: Layer::load_all(&encoder, &config.encoder)?,
             encoder_norm: Norm::layer(&encoder.at("layer_norm"), width)?,
             text_positions: decoder.matrix("embed_positions.weight", &[config.max_target_positions, width])?,
@@ -120,8 +139,7 @@ impl Whisper {
                 .map(|n| DecoderLayer::load(&decoder.at("layers").at(n), &config))
                 .collect::<Result<_>>()?,
             decoder_norm: Norm::layer(&decoder.at("layer_norm"), width)?,
-            head: Linear::new(&embeddings.slice(0..suppressed.len()), Some(suppressed), precision),
-            embeddings,
+            embeddings: Table::new(embeddings, Some(suppressed), &weights.arithmetic)?,
             end,
             tokenizer,
             multilingual: generation.is_multilingual,
@@ -142,19 +160,19 @@ impl Whisper {
     /// Transcribes up to [`WINDOW_SAMPLES`]. `draft` is a guess at the result: as much of it as is
     /// right costs one pass in all, not one for each token.
     pub fn transcribe(&self, samples: &[f32], prompt: &[u32], draft: &[u32]) -> Vec<u32> {
-        let audio = self.encode(samples);
+        let (mut audio, silence) = self.encode(samples);
         let mut text: Vec<_> = self.decoder.iter().map(|layer| layer.layer.cache()).collect();
         let limit = prompt.len() + MAX_TOKENS.min(8 + samples.len() * TOKENS_PER_SECOND / SAMPLE_RATE as usize);
         let (mut tokens, mut draft, mut read) = (prompt.to_vec(), draft, 0);
         while tokens.len() < limit && tokens.last() != Some(&self.end) {
-            let unread = tokens[read..].iter().chain(draft);
-            let mut x = Matrix::from_rows(self.embeddings.width(), unread.map(|&id| self.embeddings.row(id as usize)));
-            x += &self.text_positions.slice(read..read + x.height());
-            for ((layer, text), audio) in self.decoder.iter().zip(&mut text).zip(&audio) {
-                layer.forward(&mut x, text, audio);
+            let unread = tokens[read..].iter().chain(draft).flat_map(|&id| self.embeddings.row(id as usize));
+            let mut x = Matrix::new(self.text_positions.width(), unread.collect());
+            x += &self.text_positions.select(read..read + x.height());
+            for ((layer, text), audio) in self.decoder.iter().zip(&mut text).zip(&mut audio) {
+                layer.forward(&mut x, text, audio, silence);
             }
-            x.keep(tokens.len() - 1 - read..x.height());
-            for (at, logits) in self.head.forward(&self.decoder_norm.forward(&x)).rows().enumerate() {
+            let x = self.decoder_norm.forward(&x.select(tokens.len() - 1 - read..x.height()));
+            for (at, logits) in self.embeddings.score(&x).rows().enumerate() {
                 let next = argmax(logits) as u32;
                 tokens.push(next);
                 if draft.get(at) != Some(&next) {
@@ -167,23 +185,30 @@ impl Whisper {
         tokens.into_iter().take(limit).skip(prompt.len()).filter(|&id| id != self.end).collect()
     }
 
-    pub fn text(&self, tokens: &[u32]) -> Result<String> {
-        self.tokenizer.decode(tokens, true).map_err(anyhow::Error::from_boxed)
+    pub fn text(&self, tokens: &[u32]) -> String {
+        self.tokenizer.decode(tokens, true).expect("any tokens decode, if only to replacement characters")
     }
 
     /// The audio's keys and values for each decoder layer.
-    fn encode(&self, samples: &[f32]) -> Vec<KeyValues> {
-        let mel = Matrix::new(self.mel.bands(), self.mel.of_recording(samples, WINDOW_SAMPLES));
-        let mut x = self.stem.forward(mel, (1, 1));
-        x += &self.audio_positions;
-        self.encoder.iter().for_each(|layer| layer.forward(&mut x));
+    fn encode(&self, samples: &[f32]) -> (Vec<KeyValues>, Silence) {
+        let near = samples.len() / FRAME_SAMPLES + NEAR_SILENCE;
+        // The last frame is clear of the audio, and the convolutions' padding follows it.
+        let mel = Matrix::new(self.mel.bands(), self.mel.of_recording(samples, (near + 2) * FRAME_SAMPLES));
+        let mut x = self.stem.forward(&mel, 1, (1, 1)).select((0..near).chain([near; FAR_SILENCE]));
+        let stride = (self.audio_positions.height() - near) as f32 / FAR_SILENCE as f32;
+        let far = (0..FAR_SILENCE).map(|frame| near + (stride * (frame as f32 + 0.5)) as usize);
+        x += &self.audio_positions.select((0..near).chain(far));
+        let (silence, rows) = (Silence(stride), x.height());
+        for layer in &self.encoder {
+            layer.forward(&mut x, &mut [Span { cache: &mut layer.cache(), rows }], silence.bias());
+        }
         let x = self.encoder_norm.forward(&x);
         let project = |layer: &DecoderLayer| {
             let mut cache = layer.layer.cache();
-            cache.append(&layer.cross_key_value.forward(&x));
+            remember(&mut [Span { cache: &mut cache, rows }], &layer.cross_key_value.forward(&x));
             cache
         };
-        self.decoder.iter().map(project).collect()
+        (self.decoder.iter().map(project).collect(), silence)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The sequence that the decoder sees. It can be edited, and is read again only from the edit on.
 
 use super::Interleaved;
-use crate::nn::{Matrix, Qwen3Cache};
+use crate::nn::{Matrix, Qwen3Cache, Table};
 
 struct Chunk {
     audio: Matrix,
@@ -14,6 +14,11 @@ impl Chunk {
     fn tokens(&self) -> usize {
         self.audio.height() + self.text.len() + self.closing.len()
     }
+}
+
+enum Item<'a> {
+    Audio(&'a [f32]),
+    Token(&'a u32),
 }
 
 pub struct Context {
@@ -36,6 +41,14 @@ impl Context {
         self.cache.positions()
     }
 
+    pub fn is_read(&self) -> bool {
+        self.read() == self.tokens_before(self.chunks.len())
+    }
+
+    fn tokens_before(&self, chunk: usize) -> usize {
+        self.prompt.len() + self.chunks[..chunk].iter().map(Chunk::tokens).sum::<usize>()
+    }
+
     /// Drops all but the last few chunks, which are then read again from the first position.
     pub fn keep_last(&mut self, chunks: usize) {
         self.chunks.drain(..self.chunks.len().saturating_sub(chunks));
@@ -50,8 +63,13 @@ impl Context {
         self.chunks.last_mut().expect("a chunk starts with its audio")
     }
 
+    /// Adds text before the newest chunk's closing tokens, and takes those back if they were read.
     pub fn push_text(&mut self, tokens: &[u32]) {
-        self.newest().text.extend(tokens);
+        if !tokens.is_empty() {
+            let open = self.tokens_before(self.chunks.len()) - self.newest().closing.len();
+            self.cache.truncate(open);
+            self.newest().text.extend(tokens);
+        }
     }
 
     pub fn push_closing(&mut self, token: u32) {
@@ -62,21 +80,27 @@ impl Context {
     /// and rolls the decoder back to there.
     pub fn revise(&mut self, age: usize, text: Vec<u32>, state: Option<u32>) {
         let Some(index) = self.chunks.len().checked_sub(age + 1) else { return };
-        let before: usize = self.chunks[..index].iter().map(Chunk::tokens).sum();
+        let before = self.tokens_before(index);
         let chunk = &mut self.chunks[index];
-        self.cache.truncate(self.prompt.len() + before + chunk.audio.height());
+        self.cache.truncate(before + chunk.audio.height());
         chunk.text = text;
         if let Some(state) = state {
             chunk.closing[1] = state;
         }
     }
 
-    /// Reads whatever is unread, and returns the logits of the next token.
-    pub fn predict(&mut self, model: &Interleaved) -> Vec<f32> {
-        let table = model.decoder.embeddings();
-        let embed = |&token: &u32| table.row(token as usize);
-        let chunks = self.chunks.iter().flat_map(|c| c.audio.rows().chain(c.text.iter().chain(&c.closing).map(embed)));
-        let unread = Matrix::from_rows(table.width(), self.prompt.iter().map(embed).chain(chunks).skip(self.read()));
-        model.head.forward(&model.decoder.forward(unread, &mut self.cache)).values().to_vec()
+    /// Adds the unread embeddings to `rows`. Returns the cache that they follow, and how many they are.
+    pub fn unread(&mut self, table: &Table, rows: &mut Matrix) -> (&mut Qwen3Cache, usize) {
+        let before = rows.height();
+        let chunks = self.chunks.iter().flat_map(|chunk| {
+            chunk.audio.rows().map(Item::Audio).chain(chunk.text.iter().chain(&chunk.closing).map(Item::Token))
+        });
+        for item in self.prompt.iter().map(Item::Token).chain(chunks).skip(self.read()) {
+            match item {
+                Item::Audio(row) => rows.extend([row]),
+                Item::Token(&token) => rows.extend([&table.row(token as usize)[..]]),
+            }
+        }
+        (&mut self.cache, rows.height() - before)
     }
 }

@@ -13,6 +13,8 @@ use crate::nn::{Linear, Matrix, Weights};
 pub const POOLED_FRAMES: usize = 4;
 pub const CHUNK_FRAMES: usize = 2 * POOLED_FRAMES;
 
+const RELEASED_PROJECTOR_WIDTH: usize = 2048;
+
 pub enum Encoder {
     Streaming(Box<StreamingEncoder>),
     Windowed(Box<WindowedEncoder>),
@@ -25,13 +27,14 @@ pub struct Hearing {
     pub(super) streaming: StreamingState,
 }
 
+/// What a batch of calls sounded like.
 pub struct Heard {
-    /// Two rows.
+    /// Two rows for each call.
     pub vectors: Matrix,
-    /// From an encoder with a quantiser.
+    /// Two for each call, from an encoder with a quantiser.
     pub codes: Vec<usize>,
-    /// From an encoder with a voice activity head.
-    pub voice: Option<f32>,
+    /// One for each call, from an encoder with a voice activity head.
+    pub voice: Vec<f32>,
 }
 
 impl Encoder {
@@ -42,14 +45,18 @@ impl Encoder {
         }
     }
 
-    pub fn hear(&self, hearing: &mut Hearing, chunk: &[f32]) -> Heard {
-        hearing.samples.extend_from_slice(chunk);
-        let heard = match self {
-            Self::Streaming(encoder) => encoder.hear(&hearing.samples, &mut hearing.streaming),
-            Self::Windowed(encoder) => encoder.hear(&hearing.samples),
-        };
-        hearing.samples.drain(..chunk.len());
-        heard
+    /// Hears the next chunk of each call.
+    pub fn hear(&self, calls: Vec<(&mut Hearing, &[f32])>) -> Heard {
+        let (mut windows, mut states) = (Vec::new(), Vec::new());
+        for (Hearing { samples, streaming }, chunk) in calls {
+            let window = windows.push_mut([samples, chunk].concat());
+            samples.copy_from_slice(&window[chunk.len()..]);
+            states.push(streaming);
+        }
+        match self {
+            Self::Streaming(encoder) => encoder.hear(&windows, &mut states),
+            Self::Windowed(encoder) => encoder.hear(&windows),
+        }
     }
 }
 
@@ -57,7 +64,7 @@ pub struct Projector([Linear; 3]);
 
 impl Projector {
     pub fn load(weights: &Weights, inputs: usize, outputs: usize) -> Result<Self> {
-        let inner = weights.height("linear1.weight")?;
+        let inner = weights.height("linear1.weight").unwrap_or(RELEASED_PROJECTOR_WIDTH);
         Ok(Self([
             Linear::load(&weights.at("linear1"), inner, inputs)?,
             Linear::load(&weights.at("linear2"), inner, inner)?,
@@ -67,6 +74,6 @@ impl Projector {
 
     pub fn forward(&self, x: &Matrix) -> Matrix {
         let [first, second, third] = &self.0;
-        third.forward(&second.forward(&first.forward(x).relu()).relu())
+        third.forward(&second.forward_relu(&first.forward_relu(x)))
     }
 }

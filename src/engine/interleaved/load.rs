@@ -12,10 +12,9 @@ use super::{
 };
 use crate::{
     asr::Cleaning,
-    config::Precision,
     engine::EngineInfo,
     hub::ModelFiles,
-    nn::{Linear, Qwen3, Qwen3Config, Weights},
+    nn::{Arithmetic, Qwen3, Qwen3Config, Table, Weights},
 };
 
 pub const RELEASED_ID: &str = "Soul-AILab/SoulX-Duplug-0.6B";
@@ -74,22 +73,28 @@ pub fn pull(model: &str) -> Result<()> {
 
 impl Interleaved {
     /// `model` is `builtin`, a folder or a hub id.
-    pub fn load(model: &str, precision: Option<Precision>) -> Result<Self> {
+    pub fn load(model: &str, arithmetic: Arithmetic) -> Result<Self> {
         let load = || {
-            let fast = precision.unwrap_or(Precision::Int8);
             if model == BUILTIN {
-                let tokenizer = Tokenizer::from_bytes(include_bytes!("../../../models/interleaved/tokenizer.json"));
                 return Self::own(
                     model,
                     serde_json::from_str(include_str!("../../../models/interleaved/duplexd.json"))?,
-                    tokenizer.map_err(anyhow::Error::from_boxed)?,
-                    &Weights::embedded(include_bytes!("../../../models/interleaved/model.safetensors"), fast)?,
+                    builtin_tokenizer()?,
+                    &Weights::embedded(include_bytes!("../../../models/interleaved/model.safetensors"), arithmetic)?,
                 );
             }
             let files = ModelFiles::new(model)?;
             if is_released(&files)? {
-                // No faster precision has been shown to keep this model's answers.
-                return Self::released(model, &files, precision.unwrap_or(Precision::F32));
+                let [decoder, encoder, tokenizer, weights] = RELEASED_FILES;
+                let (decoder, encoder, tokenizer) =
+                    (files.json(decoder)?, files.json(encoder)?, files.tokenizer(tokenizer)?);
+                return Self::released(
+                    model,
+                    decoder,
+                    &encoder,
+                    tokenizer,
+                    &Weights::open(&files.get(weights)?, arithmetic)?,
+                );
             }
             let [config, tokenizer, weights] = OWN_FILES;
             let Version { format_version } = files.json(config)?;
@@ -101,17 +106,22 @@ impl Interleaved {
                 model,
                 files.json(config)?,
                 files.tokenizer(tokenizer)?,
-                &Weights::open(&files.get(weights)?, fast)?,
+                &Weights::open(&files.get(weights)?, arithmetic)?,
             )
         };
         load().with_context(|| format!("cannot load the model `{model}`"))
+    }
+
+    /// A model of the released one's size with random weights, for timing.
+    pub fn released_shape(arithmetic: Arithmetic) -> Result<Self> {
+        let (decoder, encoder) = serde_json::from_str(include_str!("released_shape.json"))?;
+        Self::released("random", decoder, &encoder, builtin_tokenizer()?, &Weights::random(arithmetic))
     }
 
     fn own(name: &str, config: OwnConfig, tokenizer: Tokenizer, weights: &Weights) -> Result<Self> {
         let ContextConfig { max_tokens, kept_chunks } = config.context;
         let (audio_width, width) = (config.encoder.layers.d_model, config.decoder.hidden_size);
         let vocabulary = Vocabulary::new(tokenizer, config.decoder.vocab_size)?;
-        let decoder = Qwen3::load(&weights.at("llm"), config.decoder)?;
         let last_state = vocabulary.states().into_iter().fold(0, u32::max) as usize;
         Ok(Self {
             rules: Rules {
@@ -128,19 +138,25 @@ impl Interleaved {
             info: info(name, weights, config.languages, false),
             encoder: Encoder::Streaming(StreamingEncoder::load(&weights.at("encoder"), config.encoder)?.into()),
             projector: Projector::load(&weights.at("audio_projector"), audio_width, width)?,
-            head: Linear::new(&decoder.embeddings().slice(0..last_state + 1), None, Precision::F32),
-            decoder,
+            embeddings: Table::scoring_first(last_state + 1, config.decoder.load_embeddings(&weights.at("llm"))?)?,
+            decoder: Qwen3::load(&weights.at("llm"), config.decoder)?,
             vocabulary,
         })
     }
 
-    fn released(name: &str, files: &ModelFiles, precision: Precision) -> Result<Self> {
-        let [decoder, encoder, tokenizer, weights] = RELEASED_FILES;
-        let (decoder, encoder): (Qwen3Config, WindowedConfig) = (files.json(decoder)?, files.json(encoder)?);
-        let vocabulary = Vocabulary::new(files.tokenizer(tokenizer)?, decoder.vocab_size)?;
-        let weights = Weights::open(&files.get(weights)?, precision)?;
-        let projector = Projector::load(&weights.at("audio_projector"), encoder.layers.d_model, decoder.hidden_size)?;
-        let decoder = Qwen3::load(&weights.at("llm.base_model.model.model"), decoder)?;
+    fn released(
+        name: &str,
+        decoder: Qwen3Config,
+        encoder: &WindowedConfig,
+        tokenizer: Tokenizer,
+        weights: &Weights,
+    ) -> Result<Self> {
+        let vocabulary = Vocabulary::new(tokenizer, decoder.vocab_size)?;
+        let llm = weights.at("llm.base_model.model.model").fine();
+        // The largest tensor goes first, while there is most room for its floats.
+        let embeddings = Table::new(decoder.load_embeddings(&llm)?, None, &llm.arithmetic)?;
+        let projector =
+            Projector::load(&weights.at("audio_projector").fine(), encoder.layers.d_model, decoder.hidden_size)?;
         Ok(Self {
             rules: Rules {
                 verdicts: Verdicts::Once(Profile::Offline),
@@ -153,16 +169,21 @@ impl Interleaved {
                 kept_chunks: 20,
                 idle_chunks: 200,
             },
-            info: info(name, &weights, vec!["en".into(), "zh".into()], true),
-            encoder: Encoder::Windowed(WindowedEncoder::load(&weights.at("glm_tokenizer"), &encoder)?.into()),
+            info: info(name, weights, vec!["en".into(), "zh".into()], true),
+            encoder: Encoder::Windowed(WindowedEncoder::load(&weights.at("glm_tokenizer"), encoder)?.into()),
             projector,
-            head: Linear::new(decoder.embeddings(), None, precision),
-            decoder,
+            embeddings,
+            decoder: Qwen3::load(&llm, decoder)?,
             vocabulary,
         })
     }
 }
 
+fn builtin_tokenizer() -> Result<Tokenizer> {
+    Tokenizer::from_bytes(include_bytes!("../../../models/interleaved/tokenizer.json"))
+        .map_err(anyhow::Error::from_boxed)
+}
+
 fn info(model: &str, weights: &Weights, languages: Vec<String>, wide: bool) -> EngineInfo {
-    EngineInfo { name: "interleaved", model: model.into(), precision: weights.precision, languages, wide }
+    EngineInfo { name: "interleaved", model: model.into(), arithmetic: weights.arithmetic.clone(), languages, wide }
 }

@@ -3,6 +3,7 @@
 //!
 //! The built-in and the released model differ in their encoder and their [`Rules`].
 
+mod batch;
 mod context;
 mod encoder;
 mod load;
@@ -11,18 +12,20 @@ mod streaming;
 mod vocabulary;
 mod windowed;
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
+use anyhow::Result;
 pub use load::{RELEASED_ID, pull};
 pub use session::{InterleavedSession, Trace};
 pub use vocabulary::Vocabulary;
 
 use self::encoder::{Encoder, Projector};
-use super::{Engine, EngineInfo, Session};
+use super::{Engine, EngineInfo, Session, Step};
 use crate::{
     asr::Cleaning,
-    nn::{Linear, Qwen3},
+    nn::{Qwen3, Table},
     proto::Asr,
+    turn::Observation,
 };
 
 /// When the released model reads its ASR, and how long it may go without new words.
@@ -68,7 +71,7 @@ pub struct Interleaved {
     projector: Projector,
     decoder: Qwen3,
     /// Scores the whole vocabulary, or for [`Verdicts::Fresh`], only as far as the states.
-    head: Linear,
+    embeddings: Table,
     vocabulary: Vocabulary,
 }
 
@@ -85,5 +88,12 @@ impl Engine for Interleaved {
 
     fn open(self: Arc<Self>, asr: Asr, language: &str) -> Box<dyn Session> {
         Box::new(InterleavedSession::new(self, asr, language))
+    }
+
+    fn step(&self, calls: Vec<(&mut dyn Session, Step)>) -> Result<Vec<Vec<Observation>>> {
+        let ours = calls.into_iter().map(|(session, step)| {
+            ((session as &mut dyn Any).downcast_mut().expect("this engine opened the session"), step)
+        });
+        Ok(self.trace(ours.collect())?.into_iter().map(|trace| vec![trace.observation]).collect())
     }
 }

@@ -8,7 +8,7 @@ use super::{Interleaved, Profile, Verdicts, context::Context, encoder::Hearing};
 use crate::{
     asr::{Delta, DeltaTracker, join_words},
     engine::{Session, Step},
-    nn::{argmax, softmax},
+    nn::{Matrix, argmax, softmax},
     proto::{Asr, Scores},
     turn::Observation,
 };
@@ -20,7 +20,9 @@ const MAX_TEXT_TOKENS: usize = 50;
 #[derive(Debug, Default)]
 pub struct Trace {
     pub codes: Vec<usize>,
-    /// The logits after the audio, which tell whether text is coming. Empty if they were not needed.
+    /// From an encoder with a voice activity head.
+    pub voice: Option<f32>,
+    /// The logits before `<end>` was first read, which tell whether more text is coming.
     pub check: Vec<f32>,
     /// Whether the hypothesis was looked at.
     pub read_text: bool,
@@ -67,7 +69,7 @@ pub struct InterleavedSession {
     model: Arc<Interleaved>,
     asr: Asr,
     language: String,
-    hearing: Hearing,
+    pub(super) hearing: Hearing,
     turn: Turn,
 }
 
@@ -82,7 +84,16 @@ impl InterleavedSession {
         }
     }
 
-    pub fn trace(&mut self, step: &Step) -> Result<Trace> {
+    pub(super) fn context(&self) -> &Context {
+        &self.turn.context
+    }
+
+    pub(super) fn context_mut(&mut self) -> &mut Context {
+        &mut self.turn.context
+    }
+
+    /// Adds the chunk as far as its `<end>`, with its text if that is to be read whatever the model expects.
+    pub(super) fn begin(&mut self, step: &Step, mut audio: Matrix, trace: &mut Trace) -> Result<()> {
         let model = &*self.model;
         let (rules, vocabulary) = (&model.rules, &model.vocabulary);
         if !step.listening && self.turn.context.chunks() >= rules.idle_chunks {
@@ -94,38 +105,53 @@ impl InterleavedSession {
         if let Some(hypothesis) = step.hypothesis {
             turn.unread_hypothesis = Some(hypothesis.into());
         }
-
-        let heard = model.encoder.hear(&mut self.hearing, step.audio);
-        let mut audio = model.projector.forward(&heard.vectors);
         for token in vocabulary.context(step, self.asr) {
-            audio.add_to_rows(model.decoder.embeddings().row(token as usize));
+            audio.add_to_rows(&model.embeddings.row(token as usize));
         }
         turn.context.push_audio(audio);
-        let mut trace = Trace { codes: heard.codes, read_text: true, ..Trace::default() };
-        trace.observation.audio_ms = step.audio_ms;
-
-        if let Verdicts::Once(profile) = rules.verdicts {
-            trace.check = turn.context.predict(model);
-            trace.observation.wants_text = argmax(&trace.check) as u32 != vocabulary.end;
-            trace.read_text =
-                trace.observation.wants_text || (profile == Profile::Offline && turn.state == vocabulary.nonidle);
-        }
-        if self.asr == Asr::None && trace.observation.wants_text {
-            turn.write_own_text(model, &mut trace)?;
-        } else {
-            turn.read_hypothesis(model, &self.language, &mut trace)?;
-        }
-
         turn.context.push_closing(vocabulary.end);
-        trace.logits = turn.context.predict(model);
+        trace.observation.audio_ms = step.audio_ms;
+        trace.read_text = match rules.verdicts {
+            Verdicts::Fresh => true,
+            Verdicts::Once(profile) => profile == Profile::Offline && turn.state == vocabulary.nonidle,
+        };
+        if trace.read_text { turn.read_hypothesis(model, &self.language, trace) } else { Ok(()) }
+    }
+
+    /// Adds any text that is called for by `check`, the logits from just before `<end>`.
+    pub(super) fn follow(&mut self, check: &[f32], trace: &mut Trace) -> Result<()> {
+        let model = &*self.model;
+        if model.rules.verdicts == Verdicts::Fresh {
+            return Ok(());
+        }
+        let expected = Some(argmax(check) as u32).filter(|&token| token != model.vocabulary.end);
+        if trace.check.is_empty() {
+            (trace.check, trace.observation.wants_text) = (check.to_vec(), expected.is_some());
+            if !trace.read_text {
+                trace.read_text = expected.is_some();
+                self.turn.read_hypothesis(model, &self.language, trace)?;
+            }
+        }
+        // With no ASR, the model decodes the text itself.
+        if let Some(token) = expected.filter(|_| self.asr == Asr::None && trace.text_tokens.len() < MAX_TEXT_TOKENS) {
+            self.turn.context.push_text(&[token]);
+            trace.text_tokens.push(token);
+            trace.observation.words = model.vocabulary.decode(&trace.text_tokens)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the chunk with its state.
+    pub(super) fn judge(&mut self, mut trace: Trace) -> Trace {
+        let (model, turn) = (&*self.model, &mut self.turn);
         trace.context_tokens = turn.context.read();
-        (trace.state, trace.observation.scores) = match rules.verdicts {
-            Verdicts::Fresh => turn.judge_afresh(model, &trace.logits, heard.voice.unwrap_or_default()),
+        (trace.state, trace.observation.scores) = match model.rules.verdicts {
+            Verdicts::Fresh => turn.judge_afresh(model, &trace.logits, trace.voice.unwrap_or_default()),
             Verdicts::Once(profile) => turn.judge_once(model, &trace, profile),
         };
         turn.state = trace.state;
         turn.context.push_closing(trace.state);
-        Ok(trace)
+        trace
     }
 }
 
@@ -144,18 +170,6 @@ impl Turn {
         trace.text_tokens = encode(&trace.delta.words)?;
         trace.observation.words = join_words(&trace.delta.words);
         self.context.push_text(&trace.text_tokens);
-        Ok(())
-    }
-
-    /// Decodes the chunk's text greedily, for a call with no ASR.
-    fn write_own_text(&mut self, model: &Interleaved, trace: &mut Trace) -> Result<()> {
-        let mut token = argmax(&trace.check) as u32;
-        while token != model.vocabulary.end && trace.text_tokens.len() < MAX_TEXT_TOKENS {
-            trace.text_tokens.push(token);
-            self.context.push_text(&[token]);
-            token = argmax(&self.context.predict(model)) as u32;
-        }
-        trace.observation.words = model.vocabulary.decode(&trace.text_tokens)?;
         Ok(())
     }
 
@@ -205,10 +219,6 @@ fn scores(mut logits: [f32; 5]) -> Scores {
 }
 
 impl Session for InterleavedSession {
-    fn step(&mut self, step: &Step) -> Result<Vec<Observation>> {
-        Ok(vec![self.trace(step)?.observation])
-    }
-
     fn end_turn(&mut self) {
         self.turn = Turn::new(&self.model);
     }

@@ -9,7 +9,8 @@ use super::encoder::{CHUNK_FRAMES, Heard, Hearing, POOLED_FRAMES};
 use crate::{
     audio::{Mel, scale_log_mel},
     nn::{
-        KeyValues, Linear, Matrix, Norm, Weights,
+        Linear, Matrix, Norm, Weights,
+        attention::{KeyValues, Span},
         whisper::{EncoderConfig, Layer, Stem},
     },
 };
@@ -61,24 +62,27 @@ impl StreamingEncoder {
         Hearing { samples: vec![0.0; LOOK_BACK_SAMPLES], streaming: self.layers.iter().map(Layer::cache).collect() }
     }
 
-    pub fn hear(&self, samples: &[f32], caches: &mut StreamingState) -> Heard {
+    pub fn hear(&self, windows: &[Vec<f32>], states: &mut [&mut StreamingState]) -> Heard {
         let window = self.config.window_frames;
-        let mel = Matrix::new(self.mel.bands(), scale_log_mel(self.mel.frames(samples), self.config.mel_floor));
-        let mut x = self.stem.forward(mel, (0, 0));
+        let mel = windows.iter().map(|samples| self.mel.frames(samples)).collect::<Vec<_>>().concat();
+        let mel = Matrix::new(self.mel.bands(), scale_log_mel(mel, self.config.mel_floor));
+        let mut x = self.stem.forward(&mel, windows.len(), (0, 0));
         x.add_to_rows(&self.position);
-        for (depth, (layer, cache)) in self.layers.iter().zip(caches).enumerate() {
-            cache.keep((cache.positions() + CHUNK_FRAMES).saturating_sub(window)..cache.positions());
-            layer.self_attend(&mut x, cache, |cache, queries| {
-                cache.attend(queries, layer.heads(), |head, query, scores| {
-                    let bias = self.distance_bias.row(depth * layer.heads() + head);
-                    let oldest = window - scores.len() + CHUNK_FRAMES - 1 - query;
-                    scores.iter_mut().zip(&bias[oldest..]).for_each(|(score, bias)| *score += bias);
-                })
+        for (depth, layer) in self.layers.iter().enumerate() {
+            let mut spans = Vec::new();
+            for cache in states.iter_mut().map(|state| &mut state[depth]) {
+                cache.keep((cache.positions() + CHUNK_FRAMES).saturating_sub(window)..cache.positions());
+                spans.push(Span { cache, rows: CHUNK_FRAMES });
+            }
+            layer.forward(&mut x, &mut spans, |query, scores| {
+                let bias = self.distance_bias.row(depth * layer.heads() + query.head);
+                let oldest = window - scores.len() + query.from_end;
+                scores.iter_mut().zip(&bias[oldest..]).for_each(|(score, bias)| *score += bias);
             });
-            layer.feed_forward(&mut x);
         }
         let vectors = self.norm.forward(&x.pooled(POOLED_FRAMES));
-        let log_odds = self.voice.forward(&vectors).row(1)[0];
-        Heard { vectors, codes: Vec::new(), voice: Some(1.0 / (1.0 + (-log_odds).exp())) }
+        let log_odds = self.voice.forward(&vectors.select((1..vectors.height()).step_by(2)));
+        let voice = log_odds.values().iter().map(|log_odds| 1.0 / (1.0 + (-log_odds).exp())).collect();
+        Heard { vectors, codes: Vec::new(), voice }
     }
 }

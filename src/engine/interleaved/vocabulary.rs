@@ -10,7 +10,7 @@ use crate::{
 /// The tokenizer, and the special tokens, which are found by name.
 pub struct Vocabulary {
     tokenizer: Tokenizer,
-    /// The rows of the embedding table. The tokenizer may know more tokens than that.
+    /// The rows of the embedding table. The tokenizer may know special tokens beyond them.
     size: usize,
     pub prompt: [u32; 2],
     pub end: u32,
@@ -23,6 +23,7 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     pub(super) fn new(tokenizer: Tokenizer, size: usize) -> Result<Self> {
+        ensure!(tokenizer.get_vocab_size(false) <= size, "the tokenizer has more words than the model");
         let token = |name: &str| {
             let id = tokenizer.token_to_id(&format!("<|{name}|>")).filter(|&id| (id as usize) < size);
             id.with_context(|| format!("the model has no token <|{name}|>"))
@@ -71,8 +72,7 @@ impl Vocabulary {
             return Ok(Vec::new());
         }
         let encoding = self.tokenizer.encode_fast(join_words(words), false).map_err(anyhow::Error::from_boxed)?;
-        ensure!(encoding.get_ids().iter().all(|&id| (id as usize) < self.size), "the tokenizer does not fit the model");
-        Ok(encoding.get_ids().to_vec())
+        Ok(encoding.get_ids().iter().copied().filter(|&id| (id as usize) < self.size).collect())
     }
 
     pub(super) fn decode(&self, tokens: &[u32]) -> Result<String> {

@@ -10,8 +10,8 @@ use super::encoder::{CHUNK_FRAMES, Heard, Hearing, POOLED_FRAMES};
 use crate::{
     audio::Mel,
     nn::{
-        Linear, Matrix, Weights, argmax,
-        whisper::{EncoderConfig, Layer, Stem},
+        Matrix, Table, Weights, argmax,
+        whisper::{EncoderConfig, Layer, Stem, encode},
     },
 };
 
@@ -41,9 +41,7 @@ pub struct WindowedEncoder {
     stem: Stem,
     positions: Matrix,
     layers: Vec<Layer>,
-    codebook: Matrix,
-    /// `x·c − ‖c‖²/2` for each code `c`, which is largest for the nearest.
-    nearness: Linear,
+    codebook: Table,
 }
 
 impl WindowedEncoder {
@@ -58,16 +56,14 @@ impl WindowedEncoder {
         let (layers, width) =
             (EncoderConfig { encoder_layers: config.quantize_position, ..config.layers }, config.layers.d_model);
         let codebook = weights.matrix("codebook.weight", &[config.quantize_vocab_size, width])?;
-        let half_norms = codebook.rows().map(|code| code.iter().map(|x| x * x).sum::<f32>() / -2.0).collect();
         Ok(Self {
             stem: Stem::load(weights, &layers)?,
             mel: Mel::new(layers.num_mel_bins),
             positions: weights
                 .matrix("embed_positions.weight", &[config.max_source_positions, width])?
-                .slice(0..WINDOW_FRAMES),
+                .select(0..WINDOW_FRAMES),
             layers: Layer::load_all(weights, &layers)?,
-            nearness: Linear::new(&codebook, Some(half_norms), weights.precision),
-            codebook,
+            codebook: Table::of_codes(codebook, &weights.arithmetic)?,
         })
     }
 
@@ -78,15 +74,15 @@ impl WindowedEncoder {
         Hearing { samples: (0..HELD_SAMPLES).map(gaussian).collect(), streaming: Vec::new() }
     }
 
-    pub fn hear(&self, window: &[f32]) -> Heard {
-        let mut x =
-            self.stem.forward(Matrix::new(self.mel.bands(), self.mel.of_recording(window, PADDED_SAMPLES)), (2, 0));
-        x.keep(0..WINDOW_FRAMES);
-        x += &self.positions;
-        self.layers.iter().for_each(|layer| layer.forward(&mut x));
-        x.keep(FIRST_JUDGED_FRAME..FIRST_JUDGED_FRAME + CHUNK_FRAMES);
-        let codes: Vec<usize> = self.nearness.forward(&x.pooled(POOLED_FRAMES)).rows().map(argmax).collect();
-        let vectors = Matrix::from_rows(self.codebook.width(), codes.iter().map(|&code| self.codebook.row(code)));
-        Heard { vectors, codes, voice: None }
+    pub fn hear(&self, windows: &[Vec<f32>]) -> Heard {
+        let mel = windows.iter().flat_map(|window| self.mel.of_recording(window, PADDED_SAMPLES));
+        let stem = self.stem.forward(&Matrix::new(self.mel.bands(), mel.collect()), windows.len(), (2, 0));
+        let starts = (0..stem.height()).step_by(stem.height() / windows.len());
+        let mut x = stem.select(starts.flat_map(|start| start..start + WINDOW_FRAMES));
+        x += &self.positions.select((0..x.height()).map(|row| row % WINDOW_FRAMES));
+        let judged = encode(&self.layers, x, windows.len(), FIRST_JUDGED_FRAME..FIRST_JUDGED_FRAME + CHUNK_FRAMES);
+        let codes: Vec<usize> = self.codebook.score(&judged.pooled(POOLED_FRAMES)).rows().map(argmax).collect();
+        let vectors = Matrix::new(judged.width(), codes.iter().flat_map(|&code| self.codebook.row(code)).collect());
+        Heard { vectors, codes, voice: Vec::new() }
     }
 }

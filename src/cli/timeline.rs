@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::proto::{Decision, Event, EventKind, State};
 
-pub struct Report<'a, W> {
+pub struct Timeline<'a, W> {
     out: W,
     file: &'a Path,
     json: bool,
@@ -18,7 +18,7 @@ pub struct Report<'a, W> {
     eventful: bool,
 }
 
-impl<'a, W: Write> Report<'a, W> {
+impl<'a, W: Write> Timeline<'a, W> {
     pub fn start(mut out: W, file: &'a Path, json: bool, states: bool) -> Result<Self> {
         if !json {
             writeln!(out, "{}", file.display())?;

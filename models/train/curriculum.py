@@ -1,0 +1,44 @@
+"""The decoder is taught on text alone, and then on whole calls."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch import Tensor
+
+from .loop import fit
+from .losses import Pupil
+from .sampler import Heard, Sampler, reworded
+from .sequences import Sequence
+
+# A sentence may stop on an unfinished tune, but one that does so this soon was only cut short.
+CUT_SHORT_S = 1.8
+
+
+def texts(sampler: Sampler, rng: random.Random) -> Iterator[Sequence]:
+    while True:
+        yield sampler.text_only(rng)
+
+
+def episodes(sampler: Sampler, calls: list[Heard], rng: random.Random) -> Iterator[Sequence]:
+    while True:
+        call = rng.choice(calls)
+        episode = reworded(rng.choice(call.episodes), rng)
+        spoken_s = sum(phrase.end - phrase.start for phrase in episode.phrases)
+        if episode.kind != "sentence" or episode.phrases[-1].final_tune or spoken_s > CUT_SHORT_S:
+            yield from sampler.episode(call, sampler.worded(episode, rng), rng)
+
+
+def read(pupil: Pupil, sampler: Sampler, steps: int, checkpoint: Path) -> None:
+    def losses(rng: random.Random) -> dict[str, Tensor]:
+        return pupil.losses(texts(sampler, rng), 2000, 64)
+
+    fit(pupil, losses, [{"params": pupil.parameters(), "lr": 1.5e-3}], steps, checkpoint)
+
+
+def listen(pupil: Pupil, sampler: Sampler, calls: list[Heard], steps: int, checkpoint: Path) -> None:
+    def losses(rng: random.Random) -> dict[str, Tensor]:
+        read = {f"read {name}": term for name, term in pupil.losses(texts(sampler, rng), 700, 64).items()}
+        return pupil.losses(episodes(sampler, calls, rng), 3000, 256) | read
+
+    fit(pupil, losses, [{"params": pupil.parameters(), "lr": 6e-4}], steps, checkpoint)

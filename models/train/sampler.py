@@ -1,0 +1,204 @@
+"""Training sequences, with text as a live ASR would deliver it.
+
+Whisper's text follows its schedule in `src/asr/whisper`.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from . import vocabulary as tokens
+from .calls import Episode, Phrase, spread
+from .encoder import CHUNK_S, VOICE_HANGOVER_S, Encoder
+from .loop import autocast
+from .script import Script
+from .sequences import NO_TARGET, Chunk, Sequence, Vectors, interleave
+from .teacher import Lesson
+from .text import ANSWERS, DIGITS, FEEDBACK, FILLERS, dictation, words
+from .utterance import Audio, Kind
+from .vocabulary import BACKCHANNEL, COMPLETE, END, IDLE, INCOMPLETE, NONIDLE, PROMPT, Vocabulary
+
+ASR_DELAY_CHUNKS = 1
+ASR_EARLY_CHUNKS = 2
+ASR_PERIOD_CHUNKS = 25
+AGENT_SPEAKS = {"feedback": 0.7, "answer": 0.55, None: 0.5}
+
+
+@dataclass
+class Heard:
+    """A call as the encoder heard it."""
+
+    vectors: Vectors
+    """`[chunks, 2, width]`"""
+    voiced: list[bool]
+    episodes: list[Episode]
+
+    @classmethod
+    def by(cls, encoder: Encoder, audio: Audio, episodes: list[Episode]) -> "Heard":
+        with autocast():
+            vectors, voice = encoder.hear(audio)
+        return cls(vectors.half().cpu().numpy(), (voice > 0.5).tolist(), episodes)
+
+
+def _chunk_after(seconds: float) -> int:
+    """The first chunk to end after this time."""
+    return int(seconds / CHUNK_S)
+
+
+class Transcriber:
+    """Turns episodes whose words are known into sequences."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+
+    def _misheard(self, said: list[str], rng: random.Random) -> list[list[int]]:
+        """Each word's tokens as an ASR gives them. One that it drops has none."""
+        errors = rng.choice([0, 0.03, 0.12]) + 0.08 * (len(said) < 3)
+        drops_fillers = rng.random() < 0.6
+        return [
+            []
+            if (drops_fillers and word in FILLERS) or rng.random() < errors / 4
+            else self.vocabulary.encode(rng.choice(self.vocabulary.words) if rng.random() < errors else word)
+            for word in said
+        ]
+
+    def _timed_words(self, episode: Episode, rng: random.Random) -> list[tuple[float, float, list[int]]]:
+        """For each word: when it ends, when its phrase does, and its tokens."""
+        timed = [(end, phrase.end, word) for phrase in episode.phrases for end, word in phrase.words]
+        if episode.kind is None and rng.random() < 0.4:
+            imagined = rng.choice([["you"], ["thank", "you"], ["oh"], [rng.choice(self.vocabulary.words)]])
+            timed = [(episode.phrases[0].end, episode.phrases[0].end, word) for word in imagined]
+        heard = self._misheard([word for *_, word in timed], rng)
+        return [(end, phrase_end, ids) for (end, phrase_end, _), ids in zip(timed, heard, strict=True)]
+
+    def _deliver(
+        self, source: int, call: Heard, episode: Episode, span: range, agent: bool, rng: random.Random
+    ) -> dict[int, list[int]]:
+        """The tokens that enter at each chunk."""
+        timed = [word for word in self._timed_words(episode, rng) if word[0] > span.start * CHUNK_S]
+        arrivals: dict[int, list[int]] = defaultdict(list)
+        if source == tokens.TEXT_BUILTIN:
+            unheard, busy_until, asked = 0, 0, False
+            for at in span:
+                unheard += call.voiced[at]
+                period = ASR_EARLY_CHUNKS if agent and not asked else ASR_PERIOD_CHUNKS
+                if unheard and (not call.voiced[at] or (unheard >= period and at >= busy_until)):
+                    unheard, busy_until, asked = 0, at + ASR_DELAY_CHUNKS, True
+                    late = rng.random() < 0.06
+                    while timed and timed[0][0] - 0.08 < (at + 1) * CHUNK_S:
+                        arrivals[busy_until + late] += timed.pop(0)[2]
+        elif source == tokens.TEXT_CLIENT and rng.random() < 0.96:
+            lag, burst_s, latest = rng.uniform(0.05, 0.6), rng.choice([0.01, 0.01, 0.3, 0.8, 20]), 0
+            for end, phrase_end, ids in timed:
+                sent = min(-(-end // burst_s) * burst_s, phrase_end) + lag + rng.uniform(0, 0.1)
+                latest = max(latest, _chunk_after(sent))
+                arrivals[latest] += ids
+        return arrivals
+
+    def episode(self, call: Heard, episode: Episode, rng: random.Random) -> Iterator[Sequence]:
+        """The episode from its first sound on, then lone chunks of what is no turn."""
+        source = rng.choices([tokens.TEXT_NONE, tokens.TEXT_CLIENT, tokens.TEXT_BUILTIN], [3, 3, 4])[0]
+        context = [source, *_expectation(episode, rng)]
+        agent = rng.random() < AGENT_SPEAKS.get(episode.kind, 0.2)
+        feedback = agent and episode.kind == "feedback"
+        # A turn that was ended too soon leaves its rest to start afresh.
+        opening = rng.choice(episode.phrases) if rng.random() < 0.12 else episode.phrases[0]
+        first, last_sound = _chunk_after(opening.start + 0.02), episode.phrases[-1].end + VOICE_HANGOVER_S
+        span = range(first, min(_chunk_after(episode.until), len(call.voiced)))
+        if len(span) > 1 and not call.voiced[first] and rng.random() < 0.8:
+            span = span[1:]
+        agent_stops = first + rng.randint(3, 9) if episode.kind and not feedback and rng.random() < 0.6 else span.stop
+        text = self._deliver(source, call, episode, span, agent, rng)
+
+        def chunk(at: int, speaking: bool, ids: list[int], target: int) -> Chunk:
+            weight = 1.0 if target in (INCOMPLETE, COMPLETE) or (speaking and at < first + 6) else 0.4
+            flags = context + [tokens.AGENT_SPEAKING] * speaking
+            tune = NO_TARGET
+            for phrase in episode.phrases if episode.kind == "sentence" and target in (INCOMPLETE, COMPLETE) else []:
+                if 0 < (at + 1) * CHUNK_S - phrase.end < 0.6:
+                    tune = COMPLETE if phrase.final_tune else INCOMPLETE
+            return Chunk(call.vectors[at], call.voiced[at], flags, ids, target, weight, tune)
+
+        def state(now: float) -> int:
+            if episode.kind is None or feedback:
+                return BACKCHANNEL if feedback else IDLE
+            if any(phrase.start + 0.02 <= now < phrase.end + VOICE_HANGOVER_S for phrase in episode.phrases):
+                return NONIDLE
+            return COMPLETE if now >= last_sound else INCOMPLETE
+
+        yield from interleave(
+            [chunk(at, agent and at < agent_stops, text[at], state((at + 1) * CHUNK_S)) for at in span]
+        )
+        quiet = range(_chunk_after(last_sound) + 1, span.stop) if episode.kind else span
+        for at in rng.sample(quiet, min(len(quiet), 2 if episode.kind else 5)):
+            stray = source == tokens.TEXT_CLIENT and rng.random() < 0.2
+            ids = self.vocabulary.encode(rng.choice(self.vocabulary.words)) if stray else []
+            yield from interleave([chunk(at, agent, ids, IDLE)])
+
+
+class Sampler(Transcriber):
+    """Draws on the text corpora too."""
+
+    def __init__(self, vocabulary: Vocabulary, script: Script, turns: list[str], lessons: list[Lesson]) -> None:
+        super().__init__(vocabulary)
+        self.script, self.turns, self.lessons = script, turns, lessons
+
+    def text_only(self, rng: random.Random) -> Sequence:
+        """A turn with no audio, judged after every word. Gaps stand where the chunks would."""
+        lesson = rng.choice(self.lessons) if rng.random() < 0.75 else None
+        said = lesson.words if lesson else words(rng.choice(self.turns))
+        if not lesson and rng.random() < 0.08:
+            said = said[: rng.choice([0, 0, 3, 4])] + " ".join(dictation(rng)).split()
+        heard = [(at, word) for at, word in enumerate(self._misheard(said, rng)) if word]
+        sequence, gaps = Sequence(), rng.choice([0, 0, 12])
+        sequence.add(PROMPT)
+        for at, word in heard:
+            verdict = COMPLETE if at == heard[-1][0] else INCOMPLETE
+            sequence.add(word, verdict, 1, rng.randint(0, gaps) + (at == heard[0][0]) * rng.randint(0, 60))
+            judged = [len(sequence.ids) - 1]
+            if rng.random() < 0.25:
+                sequence.add([END], verdict, 1, rng.choice([0, 0, 4, 8, 20]))
+                judged.append(len(sequence.ids) - 1)
+            if lesson:
+                sequence.taught |= dict.fromkeys(judged, (lesson.ending[at], lesson.states[at]))
+        return sequence
+
+    def worded(self, episode: Episode, rng: random.Random) -> Episode:
+        """Gives sentences new words, unless they sometimes keep their own, and a number new digits."""
+        borrowers = [phrase for phrase in episode.phrases if phrase.kind == "sentence"]
+        if all(phrase.words for phrase in borrowers) and episode.phrases[-1].final_tune and rng.random() < 0.25:
+            borrowers = []
+        lent = iter(self.script.draw([phrase.end - phrase.start for phrase in borrowers], rng) if borrowers else [])
+
+        def word(phrase: Phrase) -> Phrase:
+            if phrase.kind == "digits":
+                return replace(phrase, words=[(end, rng.choice(DIGITS)) for end, _ in phrase.words])
+            return replace(phrase, words=spread(next(lent), phrase.start, phrase.end)) if phrase in borrowers else phrase
+
+        return replace(episode, phrases=list(map(word, episode.phrases)))
+
+
+def reworded(episode: Episode, rng: random.Random) -> Episode:
+    """Turns a short sound that is no particular word into feedback or an answer.
+
+    Few voices say the real ones. Without this the model knows feedback by those voices, and not by its words.
+    """
+    phrase, *more = episode.phrases
+    said = " ".join(word for _, word in phrase.words)
+    if more or episode.kind not in ("sentence", "answer") or phrase.end - phrase.start > 1 or said in ANSWERS:
+        return episode
+    if episode.kind == "answer" and (" " in said or rng.random() < 0.4):
+        return episode
+    kind: Kind = "feedback" if rng.random() < 0.7 else "answer"
+    lent = spread(words(rng.choice(FEEDBACK if kind == "feedback" else ANSWERS)), phrase.start, phrase.end)
+    return Episode(kind, [replace(phrase, kind=kind, words=lent)], episode.until)
+
+
+def _expectation(episode: Episode, rng: random.Random) -> list[int]:
+    """The backend's hint: often right, and sometimes ignored by the caller."""
+    fitting = {"digits": tokens.EXPECT_DIGITS, "spelling": tokens.EXPECT_SPELLING}
+    fitting |= {"answer": tokens.EXPECT_YES_NO, "feedback": tokens.EXPECT_YES_NO}
+    if episode.kind in fitting and rng.random() < (0.6 if episode.kind in ("digits", "spelling") else 0.25):
+        return [fitting[episode.kind]]
+    return [rng.choice(list(fitting.values()))] if rng.random() < 0.04 else []

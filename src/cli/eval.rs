@@ -1,0 +1,134 @@
+//! Scores a folder of labelled clips.
+
+use std::{
+    fs,
+    io::{Write, stdout},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use indicatif::ProgressBar;
+use serde_json::{Map, Value, json};
+use tabwriter::TabWriter;
+
+use super::Playback;
+use crate::eval::{Figure, Report, STATES, Unit, draw_curve, read_set};
+
+const CURVE_EAGERNESS: [f32; 7] = [0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0];
+
+#[derive(Args)]
+pub struct Eval {
+    /// Clips with a labels.jsonl, or a copy of Easy Turn or Full-Duplex-Bench
+    folder: PathBuf,
+
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// How many of the worst clips to name
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    worst: usize,
+
+    /// Chart cut-offs against dead air, which plays the set at seven levels of eagerness more
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+
+    #[command(flatten)]
+    playback: Playback,
+}
+
+impl Eval {
+    pub async fn execute(self) -> Result<ExitCode> {
+        let clips = read_set(&self.folder)?;
+        let replay = self.playback.open().await?;
+        let run = async |eagerness| {
+            let bar = ProgressBar::new(clips.len() as u64);
+            let report = Report::run(&replay, &clips, eagerness, || bar.inc(1)).await;
+            bar.finish_and_clear();
+            report
+        };
+        let report = run(None).await;
+        report.failures.iter().for_each(|(name, error)| eprintln!("error: {name:?} is left out: {error:#}"));
+        if self.json {
+            writeln!(stdout(), "{}", self.to_json(&report))?
+        } else {
+            self.print(&report)?
+        }
+        if let Some(path) = &self.svg {
+            let mut reports = Vec::new();
+            for eagerness in CURVE_EAGERNESS {
+                reports.push((eagerness, run(Some(eagerness)).await));
+            }
+            fs::write(path, draw_curve(&reports)?).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(if report.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn to_json(&self, report: &Report) -> Value {
+        let row = |(source, figures): (&str, Vec<Figure>)| {
+            let (mut row, mut intervals) = (json!({ "source": source }), Map::new());
+            for Figure { name, unit, value, interval } in figures {
+                row[name] = rounded(value, unit);
+                intervals
+                    .extend((unit != Unit::Count).then(|| (name.into(), json!(interval.map(|x| rounded(x, unit))))));
+            }
+            row["intervals"] = intervals.into();
+            row
+        };
+        let worst =
+            report.worst().into_iter().take(self.worst).map(|(file, fault)| json!({ "file": file, "fault": fault }));
+        json!({
+            "rows": report.rows().into_iter().map(row).collect::<Value>(),
+            "confusion": { "states": STATES.map(|state| state.name()), "counts": report.confusion() },
+            "calibration": report.calibration(),
+            "worst": worst.collect::<Value>(),
+            "left_out": report.failures.iter().map(|(name, _)| name.as_str()).collect::<Value>(),
+        })
+    }
+
+    fn print(&self, report: &Report) -> Result<()> {
+        let (mut out, rows) = (TabWriter::new(stdout()), report.rows());
+        rows.iter().try_for_each(|(source, _)| write!(out, "\t{}", source.escape_debug()))?;
+        for name in rows[rows.len() - 1].1.iter().map(|figure| figure.name) {
+            write!(out, "\n{name}")?;
+            for (_, figures) in &rows {
+                write!(out, "\t{}", figures.iter().find(|figure| figure.name == name).map_or("-".into(), cell))?;
+            }
+        }
+        writeln!(out, "\nIn brackets: 95% confidence intervals.")?;
+        if rows.iter().flat_map(|(_, row)| row).any(|figure| ["take_over_rate", "response_rate"].contains(&figure.name))
+        {
+            writeln!(out, "These stand in for Full-Duplex-Bench's scores, which need a whole dialogue system.")?;
+        }
+
+        writeln!(out, "\nlabel \\ found\t{}", STATES.map(|state| state.name()).join("\t"))?;
+        for (state, counts) in STATES.iter().zip(report.confusion()) {
+            writeln!(out, "{}\t{}", state.name(), counts.map(|count| count.to_string()).join("\t"))?;
+        }
+        for (index, bin) in report.calibration().into_iter().enumerate() {
+            let heading = if index == 0 { "\nend of turn\tturn was over\tchunks\n" } else { "" };
+            writeln!(out, "{heading}{:.2}\t{:.2}\t{}", bin.predicted, bin.observed, bin.chunks)?;
+        }
+        for (index, (name, fault)) in report.worst().into_iter().take(self.worst).enumerate() {
+            writeln!(out, "{}{}\t{fault}", if index == 0 { "\nWorst clips\n" } else { "" }, name.escape_debug())?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+fn rounded(value: f64, unit: Unit) -> Value {
+    match unit {
+        Unit::Rate => json!((value * 1000.0).round_ties_even() / 1000.0),
+        _ => json!(value.round_ties_even() as i64),
+    }
+}
+
+fn cell(&Figure { unit, value, interval: [low, high], .. }: &Figure) -> String {
+    match unit {
+        Unit::Count => value.to_string(),
+        Unit::Rate => format!("{:.1}% ({:.1} to {:.1})", 100.0 * value, 100.0 * low, 100.0 * high),
+        Unit::MeanMs | Unit::MedianMs => format!("{value:.0} ({low:.0} to {high:.0})"),
+    }
+}

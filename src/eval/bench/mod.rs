@@ -1,0 +1,71 @@
+//! Speed and memory: of the engine's chunks, of a whole call, and of a sidecar under live load.
+
+mod chunks;
+mod cost;
+mod load;
+mod process;
+
+use std::{io::Cursor, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+pub use chunks::time_chunks;
+pub use cost::measure_cost;
+pub use load::Load;
+pub use process::{Process, Sidecar};
+use serde_json::{Map, Value};
+
+use crate::{
+    audio::{AudioFile, Chunker, SAMPLE_RATE},
+    proto::{AudioFormat, CallConfig, Encoding},
+    stages::Stage,
+};
+
+/// Words for a made-up client ASR, which the engine pays for as it would for real ones.
+const WORDS: [&str; 12] =
+    ["I", "would", "like", "to", "reserve", "a", "table", "for", "six", "people", "this", "evening"];
+
+/// Named measurements, in the order that they are shown.
+pub type Figures = Map<String, Value>;
+
+/// Whole chunks at 16 kHz.
+pub type Recording = Arc<[f32]>;
+
+/// Reads the files, or with none, the sample that is built in.
+pub fn read_recordings(files: &[PathBuf]) -> Result<Vec<Recording>> {
+    let read = |mut file: AudioFile| {
+        let mut chunker = Chunker::new(file.sample_rate());
+        while let Some(samples) = file.read()? {
+            chunker.push(&samples);
+        }
+        let chunks: Recording = std::iter::from_fn(|| chunker.next_chunk()).flatten().collect();
+        Some(chunks).filter(|chunks| !chunks.is_empty()).context("it is shorter than a chunk")
+    };
+    if files.is_empty() {
+        let sample = Cursor::new(include_bytes!("../../../samples/booking.wav"));
+        return Ok(vec![read(AudioFile::from_source(Box::new(sample))?)?; 30]);
+    }
+    files.iter().map(|file| AudioFile::open(file).and_then(read).with_context(|| file.display().to_string())).collect()
+}
+
+fn config(recorded: bool) -> CallConfig {
+    let audio = Some(AudioFormat { encoding: Encoding::Pcm16.into(), sample_rate_hz: SAMPLE_RATE });
+    CallConfig { audio, recorded, ..CallConfig::default() }
+}
+
+fn pcm(samples: &[f32]) -> Vec<u8> {
+    samples.iter().flat_map(|x| ((x * 32768.0) as i16).to_le_bytes()).collect()
+}
+
+fn figure(name: impl Into<String>, value: f64) -> (String, Value) {
+    (name.into(), ((value * 1000.0).round() / 1000.0).into())
+}
+
+/// Call the result with a count of chunks, for the milliseconds that each has spent in each stage since.
+fn stage_times() -> impl FnOnce(usize) -> Value {
+    let before = Stage::ALL.map(Stage::spent);
+    move |chunks| {
+        let spent = Stage::ALL.into_iter().zip(before).map(|(stage, before)| (stage.name(), stage.spent() - before));
+        let used = spent.filter(|(_, spent)| !spent.is_zero());
+        used.map(|(name, spent)| figure(name, 1000.0 * spent.as_secs_f64() / chunks as f64)).collect()
+    }
+}
