@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from tqdm import trange
 
-from . import curriculum, decoder, encoder, export, hums, recordings, synthesis, teacher, text, vocabulary
+from . import curriculum, decoder, distil, encoder, export, hums, recordings, synthesis, teacher, text, vocabulary
 from .calls import Caller
 from .loop import kept
 from .losses import Pupil
@@ -30,13 +30,13 @@ VARIED: dict[tuple[Kind, str], int] = {
     ("filler", "kokoro"): 10,
 }
 SENTENCES: dict[tuple[Kind, str], int] = {("sentence", "piper"): 500}
-BATCHES = [VARIED] * 5 + [SENTENCES] * 8
+BATCHES = [VARIED] * 5 + [SENTENCES] * 5
 LESSON_BATCHES = 12
 LESSON_TURNS = 8000
 ENCODER_STEPS = 4000
-HEARD_HOURS = 30
+HEARD_HOURS = 16
 TEXT_STEPS = 5000
-CALL_STEPS = 2400
+CALL_STEPS = 1600
 
 
 class Recipe:
@@ -77,7 +77,7 @@ class Recipe:
 
     @cached_property
     def encoder(self) -> encoder.Encoder:
-        return encoder.train(self.caller, ENCODER_STEPS, self.work / "encoder.pt")
+        return distil.train(self.caller, ENCODER_STEPS, self.work / "encoder.pt")
 
     def _hear_an_hour(self, hour: int) -> Iterable[Heard]:
         rng = random.Random(hour)
@@ -93,7 +93,7 @@ class Recipe:
         """The decoder once it has read the text, before it has heard a call."""
         torch.manual_seed(0)
         meanings = self.sampler.vocabulary.meanings
-        pupil = Pupil(decoder.Decoder(meanings, encoder.WIDTH, decoder.SHAPE, decoder.PROJECTOR_WIDTH))
+        pupil = Pupil(decoder.Decoder(meanings, decoder.SHAPE))
         curriculum.read(pupil, self.sampler, TEXT_STEPS, self.work / "text.pt")
         return pupil
 

@@ -148,9 +148,9 @@ class Caller:
             return pieces
         # Read and synthesised sentences end on a far clearer tune than spontaneous ones. Unless it
         # often misleads, the model trusts it over the words.
-        if not utterance.finished or rng.random() < 0.22:
+        if not utterance.finished or rng.random() < 0.16:
             pieces += another("sentence")[-2:]
-        elif len(pieces) > 1 and rng.random() < 0.45:
+        elif len(pieces) > 1 and rng.random() < 0.18:
             pieces.pop()
         pieces = pieces[-rng.randint(2, MAX_PHRASES) :]
         if rng.random() < 0.15:

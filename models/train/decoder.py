@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Qwen3Config, Qwen3Model
 
+from .encoder import CUES
 from .sequences import AUDIO, NO_TARGET, Sequence, Taught
 from .vocabulary import SPECIAL, STATES
 
@@ -21,7 +22,7 @@ SHAPE = {
     "num_key_value_heads": 2,
     "head_dim": 32,
 }
-PROJECTOR_WIDTH = 256
+PROJECTOR_WIDTH = 64
 
 Rows = list[list[Sequence]]
 
@@ -31,9 +32,10 @@ class Projector(nn.Module):
         super().__init__()
         self.linear1, self.linear2 = nn.Linear(inputs, inner), nn.Linear(inner, inner)
         self.linear3 = nn.Linear(inner, outputs)
+        for layer in (self.linear1, self.linear2):
+            nn.init.kaiming_normal_(layer.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = functional.dropout(x, 0.15, self.training)
         projected: Tensor = self.linear3(self.linear2(self.linear1(x).relu()).relu())
         return projected
 
@@ -71,12 +73,12 @@ def pack(sequences: Iterator[Sequence], tokens: int, row_tokens: int) -> Rows:
 
 
 class Decoder(nn.Module):
-    def __init__(self, meanings: Tensor, audio_width: int, shape: dict[str, Any], projector_width: int) -> None:
+    def __init__(self, meanings: Tensor, shape: dict[str, Any]) -> None:
         super().__init__()
-        self.config = Qwen3Config(vocab_size=len(SPECIAL), initializer_range=0.035, **shape)
+        self.config = Qwen3Config(vocab_size=len(SPECIAL), initializer_range=0.035, attn_implementation="eager", **shape)
         self.llm = Qwen3Model(self.config)
         nn.init.normal_(self.llm.embed_tokens.weight, std=0.15)
-        self.projector = Projector(audio_width, projector_width, self.config.hidden_size)
+        self.projector = Projector(CUES, PROJECTOR_WIDTH, self.config.hidden_size)
         # Word vectors are a learnt map of `meanings`, so that a rare word is read like its common kin.
         self.meanings = meanings
         self.reader = nn.Linear(meanings.shape[1], self.config.hidden_size, bias=False)
@@ -93,7 +95,7 @@ class Decoder(nn.Module):
             flags = np.zeros((len(chunks), len(SPECIAL)), np.float32)
             for row, chunk in zip(flags, chunks, strict=True):
                 row[chunk.context] = 1
-            audio = self.projector(torch.as_tensor(np.stack([chunk.vectors for chunk in chunks])).float())
+            audio = self.projector(torch.as_tensor(np.stack([chunk.cues for chunk in chunks])).float().sigmoid())
             x[ids == AUDIO] = (audio + (torch.as_tensor(flags) @ special)[:, None]).flatten(0, 1).float()
         return x
 
@@ -112,7 +114,7 @@ class Decoder(nn.Module):
                 start += len(sequence.ids)
         ids, positions = stacked("ids", 0), stacked("positions", 0)
         owner = (positions == 0).cumsum(1)
-        mask = {"full_attention": (owner[:, :, None] == owner[:, None]).tril()[:, None]}
+        mask = {"full_attention": torch.where((owner[:, :, None] == owner[:, None]).tril(), 0.0, -1e4)[:, None]}
         x = self._embed(ids, [sequence for row in rows for sequence in row])
         hidden = self.llm(inputs_embeds=x, position_ids=positions, attention_mask=mask, use_cache=False)[0].flatten(0, 1)
         with torch.autocast(hidden.device.type, enabled=False):

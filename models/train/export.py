@@ -15,6 +15,7 @@ from . import encoder as audio
 from . import sequences, vocabulary
 from .decoder import SHAPE, Decoder
 from .encoder import Encoder
+from .mel import MELS
 from .vocabulary import SPECIAL, Vocabulary
 
 FORMAT_VERSION = 1
@@ -37,10 +38,10 @@ class Model:
         tensors = load_file(folder / "model.safetensors", str(torch.get_default_device()))
         special, meanings = tensors["llm.embed_tokens.weight"].float().tensor_split([len(SPECIAL)])
         tensors["llm.embed_tokens.weight"] = special
-        shape, inner = {key: config["decoder"][key] for key in SHAPE}, len(tensors["audio_projector.linear1.bias"])
+        shape = {key: config["decoder"][key] for key in SHAPE}
         model = cls(
             Encoder(WhisperEncoder(WhisperConfig(**config["encoder"], attn_implementation="sdpa"))).eval(),
-            Decoder(meanings, config["encoder"]["d_model"], shape, inner).eval(),
+            Decoder(meanings, shape).eval(),
             Vocabulary(Tokenizer.from_file(str(folder / "tokenizer.json")), meanings),
         )
         torch.nn.init.eye_(model.decoder.reader.weight)
@@ -57,7 +58,7 @@ class Model:
             "format_version": FORMAT_VERSION,
             "languages": ["en"],
             "encoder": {
-                "num_mel_bins": audio.MELS,
+                "num_mel_bins": MELS,
                 "d_model": len(encoder.position),
                 "encoder_attention_heads": encoder.distance_bias.shape[1],
                 "encoder_ffn_dim": len(tensors["encoder.layers.0.fc1.bias"]),
@@ -79,11 +80,12 @@ class Model:
 def write_expected(model: Model, recording: Path, path: Path) -> None:
     """The trainer's answers for the 16 kHz `recording`, played twice as one turn so that the context is rebuilt."""
     samples = torch.from_numpy(soundfile.read(recording, dtype="float32")[0]).repeat(2)
-    vectors, voice = model.encoder.hear(samples.numpy())
+    cues = model.encoder.hear(samples.numpy())
+    voice = cues[:, 1, audio.VOICE].sigmoid()
     said = {9: "i'd like", 12: "to book", 13: "a table", 30: "for four people", 70: "unpronounceable", 90: "thanks"}
     chunks = [
         sequences.Chunk(
-            vectors[at].numpy(),
+            cues[at].numpy(),
             bool(voice[at] > 0.5),
             [vocabulary.TEXT_CLIENT] + [vocabulary.AGENT_SPEAKING] * (at < 12) + [vocabulary.EXPECT_DIGITS] * (at > 80),
             model.vocabulary.encode(said.get(at, "")),

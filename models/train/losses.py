@@ -28,6 +28,21 @@ TEACHER_STATE_WEIGHT = 0.6
 TEACHER_WIDTH = 576
 
 
+def state_losses(done: Pass) -> dict[str, Tensor]:
+    targets = functional.one_hot(done.targets.clamp(min=0), 5).float()
+    if at := list(done.taught):
+        endings = torch.tensor([ending for ending, _ in done.taught.values()])
+        targets[at] *= 1 - TEACHER_SHARE
+        targets[at, COMPLETE] += TEACHER_SHARE * endings
+        targets[at, INCOMPLETE] += TEACHER_SHARE * (1 - endings)
+    each, terms = functional.cross_entropy(done.logits, targets, reduction="none"), {}
+    for name, (states_of_type, weight) in STATE_WEIGHTS.items():
+        weights = done.weights * torch.isin(done.targets, torch.tensor(states_of_type))
+        if weights.any():
+            terms[name] = weight * (each * weights).sum() / weights.sum()
+    return terms
+
+
 class Pupil(nn.Module):
     """The decoder with the heads that only its training needs."""
 
@@ -40,26 +55,14 @@ class Pupil(nn.Module):
     def losses(self, sequences: Iterator[Sequence], tokens: int, row_tokens: int) -> dict[str, Tensor]:
         """The terms for about this many tokens."""
         done = self.decoder(pack(sequences, tokens, row_tokens))
-        return self._states(done) | self._text(done)
+        return state_losses(done) | self._teacher(done) | self._text(done)
 
-    def _states(self, done: Pass) -> dict[str, Tensor]:
-        targets = functional.one_hot(done.targets.clamp(min=0), 5).float()
-        terms = {}
-        if taught := done.taught:
-            at = torch.tensor(list(taught))
-            endings = torch.tensor([ending for ending, _ in taught.values()])
-            targets[at] *= 1 - TEACHER_SHARE
-            targets[at, COMPLETE] += TEACHER_SHARE * endings
-            targets[at, INCOMPLETE] += TEACHER_SHARE * (1 - endings)
-            states = torch.as_tensor(np.stack([state for _, state in taught.values()])).float()
-            states = (states - states.mean(0)) / states.std(0)
-            terms["teacher"] = TEACHER_STATE_WEIGHT * functional.mse_loss(self.teacher_state(done.hidden[at]), states)
-        each = functional.cross_entropy(done.logits, targets, reduction="none")
-        for name, (states_of_type, weight) in STATE_WEIGHTS.items():
-            weights = done.weights * torch.isin(done.targets, torch.tensor(states_of_type))
-            if weights.any():
-                terms[name] = weight * (each * weights).sum() / weights.sum()
-        return terms
+    def _teacher(self, done: Pass) -> dict[str, Tensor]:
+        if not done.taught or not TEACHER_STATE_WEIGHT:
+            return {}
+        states = torch.as_tensor(np.stack([state for _, state in done.taught.values()])).float()
+        guess = self.teacher_state(done.hidden[list(done.taught)])
+        return {"teacher": TEACHER_STATE_WEIGHT * functional.mse_loss(guess, (states - states.mean(0)) / states.std(0))}
 
     def _text(self, done: Pass) -> dict[str, Tensor]:
         following = done.ids.roll(-1)

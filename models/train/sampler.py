@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 from . import vocabulary as tokens
 from .calls import Episode, Phrase, spread
-from .encoder import CHUNK_S, VOICE_HANGOVER_S, Encoder
+from .encoder import CHUNK_S, TUNE, VOICE, VOICE_HANGOVER_S, Encoder
 from .loop import autocast
 from .script import Script
-from .sequences import NO_TARGET, Chunk, Sequence, Vectors, interleave
+from .sequences import Chunk, Sequence, Vectors, interleave
 from .teacher import Lesson
 from .text import ANSWERS, DIGITS, FEEDBACK, FILLERS, dictation, words
 from .utterance import Audio, Kind
@@ -22,6 +22,7 @@ from .vocabulary import BACKCHANNEL, COMPLETE, END, IDLE, INCOMPLETE, NONIDLE, P
 ASR_DELAY_CHUNKS = 1
 ASR_EARLY_CHUNKS = 2
 ASR_PERIOD_CHUNKS = 25
+TUNE_BLUR = 0.7
 AGENT_SPEAKS = {"feedback": 0.7, "answer": 0.55, None: 0.5}
 
 
@@ -29,16 +30,24 @@ AGENT_SPEAKS = {"feedback": 0.7, "answer": 0.55, None: 0.5}
 class Heard:
     """A call as the encoder heard it."""
 
-    vectors: Vectors
-    """`[chunks, 2, width]`"""
-    voiced: list[bool]
+    cues: Vectors
+    """Log-odds, `[chunks, 2, CUES]`"""
     episodes: list[Episode]
 
     @classmethod
     def by(cls, encoder: Encoder, audio: Audio, episodes: list[Episode]) -> "Heard":
         with autocast():
-            vectors, voice = encoder.hear(audio)
-        return cls(vectors.half().cpu().numpy(), (voice > 0.5).tolist(), episodes)
+            return cls(encoder.hear(audio).half().cpu().numpy(), episodes)
+
+    def voiced(self, at: int) -> bool:
+        return bool(self.cues[at, 1, VOICE] > 0)
+
+    def blurred(self, episode: Episode, rng: random.Random) -> "Heard":
+        """With each phrase's tune off by as much as it is for speakers unlike those of the training data."""
+        cues = self.cues.copy()
+        for phrase in episode.phrases:
+            cues[_chunk_after(phrase.start) :, :, TUNE] = self.cues[_chunk_after(phrase.start) :, :, TUNE] + rng.gauss(0, TUNE_BLUR)
+        return replace(self, cues=cues)
 
 
 def _chunk_after(seconds: float) -> int:
@@ -81,9 +90,9 @@ class Transcriber:
         if source == tokens.TEXT_BUILTIN:
             unheard, busy_until, asked = 0, 0, False
             for at in span:
-                unheard += call.voiced[at]
+                unheard += call.voiced(at)
                 period = ASR_EARLY_CHUNKS if agent and not asked else ASR_PERIOD_CHUNKS
-                if unheard and (not call.voiced[at] or (unheard >= period and at >= busy_until)):
+                if unheard and (not call.voiced(at) or (unheard >= period and at >= busy_until)):
                     unheard, busy_until, asked = 0, at + ASR_DELAY_CHUNKS, True
                     late = rng.random() < 0.06
                     while timed and timed[0][0] - 0.08 < (at + 1) * CHUNK_S:
@@ -105,8 +114,8 @@ class Transcriber:
         # A turn that was ended too soon leaves its rest to start afresh.
         opening = rng.choice(episode.phrases) if rng.random() < 0.12 else episode.phrases[0]
         first, last_sound = _chunk_after(opening.start + 0.02), episode.phrases[-1].end + VOICE_HANGOVER_S
-        span = range(first, min(_chunk_after(episode.until), len(call.voiced)))
-        if len(span) > 1 and not call.voiced[first] and rng.random() < 0.8:
+        span = range(first, min(_chunk_after(episode.until), len(call.cues)))
+        if len(span) > 1 and not call.voiced(first) and rng.random() < 0.8:
             span = span[1:]
         agent_stops = first + rng.randint(3, 9) if episode.kind and not feedback and rng.random() < 0.6 else span.stop
         text = self._deliver(source, call, episode, span, agent, rng)
@@ -114,11 +123,7 @@ class Transcriber:
         def chunk(at: int, speaking: bool, ids: list[int], target: int) -> Chunk:
             weight = 1.0 if target in (INCOMPLETE, COMPLETE) or (speaking and at < first + 6) else 0.4
             flags = context + [tokens.AGENT_SPEAKING] * speaking
-            tune = NO_TARGET
-            for phrase in episode.phrases if episode.kind == "sentence" and target in (INCOMPLETE, COMPLETE) else []:
-                if 0 < (at + 1) * CHUNK_S - phrase.end < 0.6:
-                    tune = COMPLETE if phrase.final_tune else INCOMPLETE
-            return Chunk(call.vectors[at], call.voiced[at], flags, ids, target, weight, tune)
+            return Chunk(call.cues[at], call.voiced(at), flags, ids, target, weight)
 
         def state(now: float) -> int:
             if episode.kind is None or feedback:

@@ -31,8 +31,8 @@ def main() -> None:
     start, rest = (
         piper.phonemes(text, rng) for text in ("I would like to reserve a table for", "six people tomorrow evening.")
     )
-    sentence, boundaries = piper.say(f"{start} {rest}", 1.2)
-    cut = boundaries[start.count(" ")]
+    sentence, ends = piper.say(f"{start} {rest}", 1.2)
+    cut = ends[len(start)]
     sentence[cut - 480 : cut] *= np.linspace(1, 0, 480)
     booking = call(0.5, sentence[:cut], 0.8, sentence[cut:], 2.4)
     soundfile.write("samples/booking.wav", booking, RATE)

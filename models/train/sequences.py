@@ -21,14 +21,12 @@ Taught = tuple[float, Vectors]
 
 @dataclass
 class Chunk:
-    vectors: Vectors
+    cues: Vectors
     voiced: bool
     context: list[int]
     text: list[int]
     target: int = NO_TARGET
     weight: float = 1
-    tune: int = NO_TARGET
-    """In a pause, the verdict that the sound alone suggests: a side task with no misleading labels."""
 
 
 @dataclass
@@ -67,7 +65,7 @@ def interleave(chunks: list[Chunk]) -> Iterator[Sequence]:
                 break
             chunk = chunks[at]
             lead = PROMPT if at == first else [slots[at - 1]]
-            sequence.add([*lead, AUDIO, AUDIO], chunk.tune, at >= fresh)
+            sequence.add([*lead, AUDIO, AUDIO])
             sequence.add([*chunk.text, END], chunk.target, chunk.weight * (at >= fresh))
             sequence.chunks.append(chunk)
         yield sequence

@@ -41,7 +41,8 @@ UNFINISHED_ACT = re.compile(r"%|fh|fg|h$|z")
 BROKEN_OFF = re.compile(r"(\{disfmarker\}|--?|\.\.\.|,)\s*$|INAUDIBLE|UNIN|\{gap\}")
 
 
-def _clean(text: str) -> str:
+def spelled(text: str) -> str:
+    """Without a corpus's markup, and with numbers in words."""
     text = re.sub(r"\{[^}]*\}|<[^>]*>", " ", text).replace("o_k", "okay").replace("_", "").replace("’", "'")
     text = re.sub(r"\s+(?=[,.?!]|n't\b|'(s|m|d|re|ve|ll)\b)", "", text)
     text = re.sub(r"\d{1,3}", lambda number: f" {num2words(int(number[0]))} ", text)
@@ -63,7 +64,7 @@ def read_turns(folder: Path) -> list[str]:
             for row in map(json.loads, lines):
                 if BROKEN_OFF.search(row["text"]) or UNFINISHED_ACT.search(row.get("act") or ""):
                     continue
-                text = _clean(row["text"])
+                text = spelled(row["text"])
                 said = words(text)
                 if 0 < len(said) <= MAX_WORDS and said[-1] not in DANGLING and (len(said) > 2 or rng.random() < 0.15):
                     kept.append(text)
@@ -78,10 +79,12 @@ def read_pauses(folder: Path) -> list[tuple[list[list[str]], list[float]]]:
     with gzip.open(folder / "icsi_mrda.jsonl.gz", "rt") as lines:
         for row in map(json.loads, lines):
             said, times = row["text"].split(), row.get("words") or []
+            if any(None in span for span in times):
+                continue
             gaps = {at: after[0] - before[1] for at, (before, after) in enumerate(pairwise(times), 1)}
             pauses = {at: gap for at, gap in gaps.items() if gap >= MIN_PAUSE_S}
             if pauses and len(said) == len(times) <= MAX_WORDS and not UNFINISHED_ACT.search(row["act"]):
-                phrases = [words(_clean(" ".join(said[a:b]))) for a, b in pairwise([0, *pauses, len(said)])]
+                phrases = [words(spelled(" ".join(said[a:b]))) for a, b in pairwise([0, *pauses, len(said)])]
                 if all(phrases) and phrases[-1][-1] not in DANGLING:
                     paused.append((phrases, list(pauses.values())))
     return paused

@@ -45,7 +45,7 @@ impl Eval {
         let replay = self.playback.open().await?;
         let run = async |eagerness| {
             let bar = ProgressBar::new(clips.len() as u64);
-            let report = Report::run(&replay, &clips, eagerness, || bar.inc(1)).await;
+            let report = Report::run(&replay, &clips, eagerness, |done| bar.inc(done as u64)).await;
             bar.finish_and_clear();
             report
         };

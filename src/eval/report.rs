@@ -39,15 +39,16 @@ pub struct Report {
 }
 
 impl Report {
-    pub async fn run(replay: &Replay, clips: &[Clip], eagerness: Option<f32>, progress: impl Fn()) -> Self {
+    pub async fn run(replay: &Replay, clips: &[Clip], eagerness: Option<f32>, progress: impl Fn(usize)) -> Self {
         let mut report = Self::default();
-        let mut played = pin!(replay.play(clips.iter().map(|clip| clip.track.clone()).collect(), eagerness));
-        for clip in clips {
+        let recordings = || clips.chunk_by(|a, b| a.name == b.name);
+        let mut played = pin!(replay.play(recordings().map(|clips| clips[0].track.clone()).collect(), eagerness));
+        for clips in recordings() {
             match played.next().await.expect("each track is played").try_collect::<Vec<_>>().await {
-                Ok(decisions) => report.scored.push((clip.clone(), Score::new(&clip.truth, &decisions))),
-                Err(error) => report.failures.push((clip.name.clone(), error)),
+                Ok(decisions) => report.scored.extend(clips.iter().map(|clip| (clip.clone(), Score::new(clip, &decisions)))),
+                Err(error) => report.failures.push((clips[0].name.clone(), error)),
             }
-            progress();
+            progress(clips.len());
         }
         report
     }

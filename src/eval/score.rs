@@ -1,6 +1,6 @@
 //! What one clip's decisions come to, against its label.
 
-use super::sets::{Class, Span, Truth};
+use super::sets::{Class, Clip, Span, Truth};
 use crate::proto::{Decision, EndReason, EventKind, State};
 
 pub const STATES: [State; 5] = [State::Idle, State::Nonidle, State::Incomplete, State::Complete, State::Backchannel];
@@ -51,7 +51,9 @@ fn times(decisions: &[Decision], kind: EventKind) -> Vec<f64> {
 }
 
 impl Score {
-    pub fn new(truth: &Truth, decisions: &[Decision]) -> Self {
+    pub fn new(Clip { truth, part, .. }: &Clip, decisions: &[Decision]) -> Self {
+        let [first, end] = part.map(|at| decisions.partition_point(|decision| seconds(decision) <= at));
+        let decisions = &decisions[first..end];
         let mut score = Self::default();
         let ends = times(decisions, EventKind::TurnEnded);
         match truth {

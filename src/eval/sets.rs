@@ -17,6 +17,7 @@ const AGENT_LEAD_S: f64 = 0.5;
 
 /// A start and an end, in seconds.
 pub type Span = [f64; 2];
+const WHOLE: Span = [0.0, f64::INFINITY];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
@@ -55,6 +56,8 @@ pub struct Clip {
     pub source: String,
     pub track: Track,
     pub truth: Truth,
+    /// The part of the track that is this clip's, where several turns share one.
+    pub part: Span,
 }
 
 #[derive(Deserialize)]
@@ -80,6 +83,7 @@ pub fn read_set(folder: &Path) -> Result<Vec<Clip>> {
             let name = label.file.clone();
             clips.push(labelled(folder, label).with_context(|| format!("{LABELS}: the label of {name:?}"))?);
         }
+        share_tracks(&mut clips)?;
     } else {
         for entry in WalkDir::new(folder.canonicalize().with_context(|| format!("cannot read {}", folder.display()))?)
             .sort_by_file_name()
@@ -103,6 +107,26 @@ pub fn read_set(folder: &Path) -> Result<Vec<Clip>> {
     Ok(clips)
 }
 
+/// Puts the turns of each recording together and in order, and gives each the time until the next.
+fn share_tracks(clips: &mut [Clip]) -> Result<()> {
+    let speech = |clip: &Clip| match &clip.truth {
+        Truth::Turn(speech) => Some([speech[0][0], speech[speech.len() - 1][1]]),
+        _ => None,
+    };
+    clips.sort_by(|a, b| (&a.name, speech(a)).partial_cmp(&(&b.name, speech(b))).expect("JSON has no NaN"));
+    for at in 1..clips.len() {
+        if let [before, clip] = &mut clips[at - 1..=at]
+            && before.name == clip.name
+        {
+            let apart = speech(before).zip(speech(clip)).filter(|([_, end], [start, _])| end <= start);
+            let (_, [start, _]) = apart
+                .with_context(|| format!("{LABELS}: the labels of {:?} must be turns that do not overlap", clip.name))?;
+            (before.part[1], clip.part[0]) = (start, start);
+        }
+    }
+    Ok(())
+}
+
 fn labelled(folder: &Path, label: Label) -> Result<Clip> {
     let (truth, agent_from_s) = match (label.speech, label.onset, label.interrupts) {
         (Some(speech), ..) => {
@@ -113,7 +137,7 @@ fn labelled(folder: &Path, label: Label) -> Result<Clip> {
         _ => bail!("it needs `speech`, or `onset` and `interrupts`"),
     };
     let track = Track { file: folder.join(&label.file), agent_from_s, padding_s: 0.0 };
-    Ok(Clip { name: label.file, source: label.source.unwrap_or_else(|| "all".into()), track, truth })
+    Ok(Clip { name: label.file, source: label.source.unwrap_or_else(|| "all".into()), track, truth, part: WHOLE })
 }
 
 /// The class is a folder that holds the clip, from the set's own down, or starts the clip's name.
@@ -131,7 +155,7 @@ fn easy_turn(file: &Path, depth: usize, name: &str) -> Option<Clip> {
     })?;
     let agent_from_s = matches!(class, Class::Backchannel | Class::Wait).then_some(0.0);
     let track = Track { file: file.into(), agent_from_s, padding_s: EASY_TURN_PADDING_S };
-    Some(Clip { name: name.into(), source, track, truth: Truth::EasyTurn(class) })
+    Some(Clip { name: name.into(), source, track, truth: Truth::EasyTurn(class), part: WHOLE })
 }
 
 /// A sample is `<subset>/<id>/input.wav`, beside its annotation.
@@ -160,5 +184,6 @@ fn duplex_bench(file: &Path, name: &str) -> Result<Option<Clip>> {
         source,
         track: Track { file: file.into(), agent_from_s, padding_s: 0.0 },
         truth,
+        part: WHOLE,
     }))
 }

@@ -1,7 +1,7 @@
 //! When to run Whisper, and on what audio. It is too dear for every chunk, so it runs at each
 //! pause, early in speech over the agent, and now and then in long speech.
 //!
-//! The built-in model is trained on this schedule: see `models/train/sequences.py`.
+//! The built-in model is trained on this schedule: see `models/train/sampler.py`.
 
 use super::model::WINDOW_SAMPLES;
 use crate::{asr::Cue, audio::CHUNK_SAMPLES};

@@ -120,7 +120,7 @@ impl Interleaved {
 
     fn own(name: &str, config: OwnConfig, tokenizer: Tokenizer, weights: &Weights) -> Result<Self> {
         let ContextConfig { max_tokens, kept_chunks } = config.context;
-        let (audio_width, width) = (config.encoder.layers.d_model, config.decoder.hidden_size);
+        let encoder = StreamingEncoder::load(&weights.at("encoder"), config.encoder)?;
         let vocabulary = Vocabulary::new(tokenizer, config.decoder.vocab_size)?;
         let last_state = vocabulary.states().into_iter().fold(0, u32::max) as usize;
         Ok(Self {
@@ -136,8 +136,8 @@ impl Interleaved {
                 idle_chunks: 0,
             },
             info: info(name, weights, config.languages, false),
-            encoder: Encoder::Streaming(StreamingEncoder::load(&weights.at("encoder"), config.encoder)?.into()),
-            projector: Projector::load(&weights.at("audio_projector"), audio_width, width)?,
+            projector: Projector::load(&weights.at("audio_projector").fine(), encoder.width(), config.decoder.hidden_size)?,
+            encoder: Encoder::Streaming(encoder.into()),
             embeddings: Table::scoring_first(last_state + 1, config.decoder.load_embeddings(&weights.at("llm"))?)?,
             decoder: Qwen3::load(&weights.at("llm"), config.decoder)?,
             vocabulary,

@@ -71,7 +71,7 @@ impl WindowedEncoder {
     pub fn start(noise: f32) -> Hearing {
         let mut rng = fastrand::Rng::with_seed(42);
         let gaussian = |_| noise * (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos();
-        Hearing { samples: (0..HELD_SAMPLES).map(gaussian).collect(), streaming: Vec::new() }
+        Hearing { samples: (0..HELD_SAMPLES).map(gaussian).collect(), streaming: Default::default() }
     }
 
     pub fn hear(&self, windows: &[Vec<f32>]) -> Heard {
