@@ -36,7 +36,11 @@ fn top_tokens(text: &str, arithmetic: Arithmetic) -> Result<Vec<usize>> {
     let encoded = files.tokenizer("tokenizer.json")?.encode(text, false).map_err(anyhow::Error::from_boxed)?;
     let read = |ids: &[u32]| {
         let x = Matrix::new(decoder.width(), ids.iter().flat_map(|&id| table.row(id as usize)).collect());
-        table.score(&decoder.forward(x, &mut [(&mut decoder.cache(), ids.len())])).rows().map(argmax).collect::<Vec<_>>()
+        table
+            .score(&decoder.forward(x, &mut [(&mut decoder.cache(), ids.len())]))
+            .rows()
+            .map(argmax)
+            .collect::<Vec<_>>()
     };
     Ok(encoded.get_ids().chunks(CONTEXT).take(CONTEXTS).flat_map(read).collect())
 }
@@ -83,7 +87,8 @@ fn main() -> Result<()> {
     // The codebook is drawn from the first half of the audio, and the second half is coded.
     let (drawn, coded) = audio.split_at(audio.len() / 2);
     let codes = vectors(drawn, Arithmetic::F32)?;
-    let [exact, fast] = [Arithmetic::F32, Arithmetic::INT8].map(|way| nearest(&vectors(coded, way.clone())?, &codes, &way));
+    let [exact, fast] =
+        [Arithmetic::F32, Arithmetic::INT8].map(|way| nearest(&vectors(coded, way.clone())?, &codes, &way));
     report(&format!("nearest of {} codes", codes.height()), &exact?, &fast?);
     Ok(())
 }

@@ -7,6 +7,8 @@ use clap::{Args, ValueEnum, value_parser};
 
 use crate::proto::Asr;
 
+pub const MAX_CALLS: usize = 10_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum EngineKind {
     /// A decoder over interleaved audio, text and state tokens
@@ -46,9 +48,25 @@ impl From<AsrKind> for Asr {
     }
 }
 
+#[derive(Clone)]
+pub struct Token(String);
+
+impl Token {
+    /// A secret made from a file usually ends with a line break.
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let secret = text.trim();
+        let usable = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
+        usable.then(|| Self(secret.into())).ok_or("a token must be printable ASCII with no spaces, and not empty")
+    }
+
+    pub fn secret(&self) -> &str {
+        &self.0
+    }
+}
+
 /// What every command shares. A setting that a call can choose for itself is optional here, so
 /// that `run --server` overrides the server's only when asked to.
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Settings")]
 pub struct Settings {
     /// A TOML file with a key for any setting, such as `turn_timeout_ms = 2000`
@@ -86,9 +104,13 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_STALL_MS", default_value_t = 1500, value_parser = value_parser!(u64).range(200..=600_000))]
     pub stall_ms: u64,
 
-    /// Calls beyond this many at once are refused
-    #[arg(long, env = "DUPLEXD_MAX_CALLS", default_value_t = 256, value_parser = value_parser!(u32).range(1..=10_000))]
-    pub max_calls: u32,
+    /// Calls beyond this many at once are refused [default: 128 a thread, or for the released model, 1]
+    #[arg(long, env = "DUPLEXD_MAX_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
+    pub max_calls: Option<u32>,
+
+    /// Of those, how many may use Whisper [default: 12 a thread]
+    #[arg(long, env = "DUPLEXD_MAX_WHISPER_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
+    pub max_whisper_calls: Option<u32>,
 
     /// Threads for the engine, and as many again for Whisper [default: the CPUs available]
     #[arg(long, env = "DUPLEXD_THREADS")]
@@ -100,6 +122,15 @@ pub struct Settings {
 
     #[arg(long, env = "DUPLEXD_DEVICE", default_value = "cpu")]
     pub device: Device,
+
+    /// The secret that a server asks of its clients, and that --server is sent. Other users of the machine can
+    /// see a flag, so prefer the variable
+    #[arg(long, env = "DUPLEXD_TOKEN", hide_env_values = true, value_parser = Token::parse)]
+    pub token: Option<Token>,
+
+    /// The PEM certificate that an https --server is checked against [default: the system's]
+    #[arg(long, env = "DUPLEXD_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
 }
 
 impl Settings {

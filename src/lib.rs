@@ -19,6 +19,7 @@ pub mod turn;
 
 pub mod config;
 pub mod hub;
+pub mod metrics;
 pub mod proto;
 pub mod stages;
 pub mod workers;

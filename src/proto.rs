@@ -2,6 +2,8 @@
 
 #![allow(clippy::doc_overindented_list_items, clippy::large_enum_variant)]
 
+use serde_json::{Value, json};
+
 tonic::include_proto!("duplex.v1");
 
 /// The encoded file descriptors, for reflection.
@@ -23,6 +25,32 @@ impl Decision {
     /// A turn's end that comes between chunks.
     pub fn ending(audio_ms: u64, event: Event) -> Self {
         Self { audio_ms, state: State::Complete.into(), events: vec![event], ..Self::default() }
+    }
+
+    /// An object for each event, after one for the chunk if `states` asks for it.
+    pub fn json_lines(&self, states: bool) -> impl Iterator<Item = Value> {
+        let chunk = self.scores.filter(|_| states).map(|scores| {
+            let rounded = |probability: f32| (f64::from(probability) * 1e4).round() / 1e4;
+            json!({
+                "audio_ms": self.audio_ms,
+                "state": self.state().name(),
+                "end_of_turn": rounded(scores.end_of_turn),
+                "voice": rounded(scores.voice),
+                "words": self.words,
+            })
+        });
+        let events = self.events.iter().map(|event| {
+            let mut line = json!({
+                "audio_ms": self.audio_ms,
+                "event": event.kind().name(),
+                "onset_ms": event.onset_ms,
+                "reason": (event.kind() == EventKind::TurnEnded).then(|| event.reason().name()),
+                "transcript": event.transcript,
+            });
+            line.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+            line
+        });
+        chunk.into_iter().chain(events)
     }
 }
 

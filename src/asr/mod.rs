@@ -14,7 +14,7 @@ pub use delta::{Delta, DeltaTracker};
 pub use transcript::TurnText;
 pub use words::{Cleaning, join_words};
 
-use crate::proto::Transcript;
+use crate::{proto::Transcript, workers::Urgency};
 
 /// What the engine made of a chunk.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +22,7 @@ pub struct Cue {
     pub voiced: bool,
     pub wants_text: bool,
     pub agent_speaking: bool,
+    pub urgency: Urgency,
 }
 
 /// The text that enters with a chunk.

@@ -14,7 +14,10 @@ use tabwriter::TabWriter;
 use crate::{
     config::Settings,
     engine::interleaved::Interleaved,
-    eval::bench::{Figures, Load, Recording, Sidecar, measure_cost, read_recordings, time_chunks},
+    eval::{
+        Remote,
+        bench::{Figures, Load, Recording, Sidecar, measure_cost, read_recordings, time_chunks},
+    },
     nn::Arithmetic,
     runtime::Runtime,
 };
@@ -103,12 +106,14 @@ impl Bench {
         let trial = async |calls: usize| {
             eprintln!("Trying {calls} live calls");
             if let Some(server) = &self.server {
-                return load.trial(server, calls, None).await;
+                return load.trial(&Remote::new(server, &self.settings)?, calls, None).await;
             }
             // A fresh process, so that its memory is this trial's alone.
-            let mut sidecar =
-                Sidecar::start(&[self.settings.model_flags(), vec![format!("--max-calls={calls}")]].concat())?;
-            let mut figures = load.trial(&sidecar.address, calls, Some(&mut sidecar.process)).await?;
+            let limit = self.settings.max_calls.map_or(calls, |limit| limit as usize);
+            let limits = ["max-calls", "max-whisper-calls"].map(|flag| format!("--{flag}={limit}"));
+            let mut sidecar = Sidecar::start(&[self.settings.model_flags(), limits.into()].concat())?;
+            let server = Remote::new(&sidecar.address, &self.settings)?;
+            let mut figures = load.trial(&server, calls, Some(&mut sidecar.process)).await?;
             figures.insert("start_to_ready_ms".into(), (sidecar.start_to_ready.as_millis() as u64).into());
             Ok(figures)
         };

@@ -5,8 +5,6 @@ use std::{
     path::Path,
 };
 
-use serde_json::{Value, json};
-
 use crate::proto::{Decision, Event, EventKind, State};
 
 pub struct Timeline<'a, W> {
@@ -36,28 +34,9 @@ impl<'a, W: Write> Timeline<'a, W> {
     }
 
     fn add_json(&mut self, decision: &Decision) -> Result<()> {
-        let chunk = decision.scores.filter(|_| self.states).map(|scores| {
-            let rounded = |probability: f32| (f64::from(probability) * 1e4).round() / 1e4;
-            json!({
-                "state": decision.state().name(),
-                "end_of_turn": rounded(scores.end_of_turn),
-                "voice": rounded(scores.voice),
-                "words": decision.words,
-            })
-        });
-        let events = decision.events.iter().map(|event| {
-            json!({
-                "event": event.kind().name(),
-                "onset_ms": event.onset_ms,
-                "reason": (event.kind() == EventKind::TurnEnded).then(|| event.reason().name()),
-                "transcript": event.transcript,
-            })
-        });
-        for details in chunk.into_iter().chain(events) {
-            let mut line = json!({ "file": self.file.to_string_lossy(), "audio_ms": decision.audio_ms });
-            for (key, value) in details.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
-                line[key] = Value::clone(value);
-            }
+        for mut line in decision.json_lines(self.states) {
+            let fields = line.as_object_mut().expect("a line is an object");
+            fields.shift_insert(0, "file".into(), self.file.to_string_lossy().into());
             writeln!(self.out, "{line}")?;
         }
         Ok(())

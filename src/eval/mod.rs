@@ -3,6 +3,7 @@
 pub mod bench;
 mod curve;
 mod player;
+mod remote;
 mod replay;
 mod report;
 mod score;
@@ -13,6 +14,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 pub use curve::draw_curve;
 pub use player::Track;
+pub use remote::Remote;
 pub use replay::{Decisions, Replay};
 pub use report::{Figure, Report};
 pub use score::{STATES, Unit};

@@ -2,15 +2,18 @@
 
 use std::{collections::VecDeque, path::PathBuf, pin::Pin};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Result, anyhow};
 use futures_util::{Stream, StreamExt, stream};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, transport::Channel};
+use tonic::Status;
 
-use super::player::{Player, Track};
+use super::{
+    player::{Player, Track},
+    remote::{Client, Remote},
+};
 use crate::{
     config::{AsrKind, Settings},
-    proto::{Asr, CallConfig, Context, Decision, duplex_client::DuplexClient},
+    proto::{Asr, CallConfig, Context, Decision},
     runtime::Runtime,
 };
 
@@ -19,18 +22,13 @@ pub type Decisions = Pin<Box<dyn Stream<Item = Result<Decision>>>>;
 
 enum Sidecar {
     Local(Box<Runtime>),
-    Remote(DuplexClient<Channel>),
+    Remote(Client),
 }
 
 pub struct Replay {
     sidecar: Sidecar,
     settings: Settings,
     transcripts: Option<PathBuf>,
-}
-
-pub(super) async fn connect(server: &str) -> Result<DuplexClient<Channel>> {
-    let url = if server.contains("://") { server.into() } else { format!("http://{server}") };
-    DuplexClient::connect(url).await.with_context(|| format!("cannot reach {server}"))
 }
 
 impl Replay {
@@ -40,7 +38,7 @@ impl Replay {
             settings.asr = Some(AsrKind::Client);
         }
         let sidecar = match server {
-            Some(server) => Sidecar::Remote(connect(server).await?),
+            Some(server) => Sidecar::Remote(Remote::new(server, &settings)?.connect().await?),
             None => Sidecar::Local(Runtime::load(settings.clone())?.into()),
         };
         Ok(Self { sidecar, settings, transcripts })
@@ -49,7 +47,8 @@ impl Replay {
     /// The decisions of each track in order. Later tracks run ahead while the first is read, as
     /// far as their queues allow. `eagerness` overrides the settings'.
     pub fn play(&self, tracks: Vec<Track>, eagerness: Option<f32>) -> impl Stream<Item = Decisions> {
-        let at_once = self.settings.threads().min(self.settings.max_calls as usize);
+        let limits = [self.settings.max_calls, self.settings.max_whisper_calls].into_iter().flatten();
+        let at_once = limits.fold(self.settings.threads(), |most, limit| most.min(limit as usize));
         stream::unfold((tracks.into_iter(), VecDeque::new()), move |(mut waiting, mut started)| async move {
             for track in waiting.by_ref().take(at_once - started.len()) {
                 let decisions = self.start(&track, eagerness).await;

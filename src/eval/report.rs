@@ -45,7 +45,9 @@ impl Report {
         let mut played = pin!(replay.play(recordings().map(|clips| clips[0].track.clone()).collect(), eagerness));
         for clips in recordings() {
             match played.next().await.expect("each track is played").try_collect::<Vec<_>>().await {
-                Ok(decisions) => report.scored.extend(clips.iter().map(|clip| (clip.clone(), Score::new(clip, &decisions)))),
+                Ok(decisions) => {
+                    report.scored.extend(clips.iter().map(|clip| (clip.clone(), Score::new(clip, &decisions))))
+                }
                 Err(error) => report.failures.push((clips[0].name.clone(), error)),
             }
             progress(clips.len());

@@ -119,8 +119,9 @@ fn share_tracks(clips: &mut [Clip]) -> Result<()> {
             && before.name == clip.name
         {
             let apart = speech(before).zip(speech(clip)).filter(|([_, end], [start, _])| end <= start);
-            let (_, [start, _]) = apart
-                .with_context(|| format!("{LABELS}: the labels of {:?} must be turns that do not overlap", clip.name))?;
+            let (_, [start, _]) = apart.with_context(|| {
+                format!("{LABELS}: the labels of {:?} must be turns that do not overlap", clip.name)
+            })?;
             (before.part[1], clip.part[0]) = (start, start);
         }
     }

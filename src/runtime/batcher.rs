@@ -1,6 +1,6 @@
 //! Runs the chunks of the calls that are ready through an engine together.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 
@@ -35,9 +35,14 @@ impl Batcher {
     /// Runs the pipeline's next few chunks, stopping before one whose text must be waited for.
     /// After a failure the pipeline is in no state to go on, and is dropped.
     pub async fn advance(&self, pipeline: Box<Pipeline>) -> Result<(Box<Pipeline>, Vec<Decision>)> {
-        let job = self.0.run(Job { pipeline, chunks: 0, decisions: Ok(Vec::new()) });
+        let urgency = pipeline.urgency;
+        let job = self.0.run(Job { pipeline, chunks: 0, decisions: Ok(Vec::new()) }, urgency);
         let Job { pipeline, decisions, .. } = job.await.map_err(|_| anyhow!("the engine has failed"))?;
         Ok((pipeline, decisions?))
+    }
+
+    pub fn longest_step(&self) -> Duration {
+        self.0.longest_step()
     }
 }
 

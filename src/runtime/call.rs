@@ -1,16 +1,23 @@
 //! The task that drives one call. All waiting, and all use of the wall clock, is here.
 
-use std::time::Duration;
+use std::{future::pending, pin::pin, time::Duration};
 
 use anyhow::anyhow;
 use tokio::{
-    sync::mpsc::{Sender, error::SendTimeoutError},
+    sync::{
+        mpsc::{Sender, error::SendTimeoutError},
+        watch,
+    },
     time::{Instant, sleep_until},
 };
 use tokio_stream::{Stream, StreamExt};
 
-use super::{CallError, batcher::Batcher, pipeline::Pipeline, switchboard::Line};
-use crate::proto::{CallRequest, Decision, EndReason, Event, EventKind, State, call_request::Input};
+use super::{CallError, Phase, batcher::Batcher, pace::Pace, pipeline::Pipeline, switchboard::Line};
+use crate::{
+    metrics::METRICS,
+    proto::{CallRequest, Decision, EndReason, Event, EventKind, State, call_request::Input},
+    workers::Urgency,
+};
 
 /// A live caller that reads nothing for this long is cut off.
 const READ_WAIT: Duration = Duration::from_secs(10);
@@ -40,12 +47,17 @@ impl Call {
         Self { pipeline: Some(pipeline.into()), line, engine, batcher, caller, stall, turn_open: false, audio_ms: 0 }
     }
 
-    pub async fn run(mut self, requests: impl Stream<Item = Result<CallRequest, CallError>> + Unpin) {
-        tracing::info!(call = ?self.line.id(), "call started");
-        let served = self.serve(requests).await;
+    pub async fn run(
+        mut self,
+        requests: impl Stream<Item = Result<CallRequest, CallError>> + Unpin,
+        phase: watch::Receiver<Phase>,
+    ) {
+        tracing::info!(call = self.line.id(), "call started");
+        let served = self.serve(requests, phase).await;
         let outcome = served.and(self.end_turn(EndReason::StreamEnd).await);
         let error = outcome.as_ref().err().map(ToString::to_string);
-        tracing::info!(call = ?self.line.id(), audio_ms = self.audio_ms, error, "call ended");
+        METRICS.calls_failed.inc_by(error.is_some().into());
+        tracing::info!(call = self.line.id(), audio_ms = self.audio_ms, error, "call ended");
         // The id is free before the caller learns that the call is over.
         let Self { line, pipeline, caller, .. } = self;
         drop((line, pipeline));
@@ -61,11 +73,16 @@ impl Call {
     async fn serve(
         &mut self,
         mut requests: impl Stream<Item = Result<CallRequest, CallError>> + Unpin,
+        mut phase: watch::Receiver<Phase>,
     ) -> Result<(), CallError> {
         let mut heard_at = Instant::now();
+        let mut pace = Pace::new(heard_at.into_std());
+        let mut stopped =
+            pin!(async { phase.wait_for(|&phase| phase >= Phase::Stopping).await.is_ok() || pending().await });
         loop {
             let request = tokio::select! {
                 biased;
+                _ = &mut stopped => return Err(CallError::Draining),
                 request = requests.next() => request,
                 () = self.caller.closed() => None,
                 () = sleep_until(heard_at + self.stall.unwrap_or_default()), if self.turn_open && self.stall.is_some() => {
@@ -76,8 +93,10 @@ impl Call {
             let Some(request) = request else { return Ok(()) };
             match request?.input {
                 Some(Input::Audio(packet)) => {
-                    self.pipeline().push_audio(&packet)?;
-                    self.advance().await?;
+                    let (audio, read_at) = (self.pipeline().push_audio(&packet)?, Instant::now());
+                    let live = self.stall.is_some() && pace.keeps(audio, read_at.into_std());
+                    self.pipeline().urgency = if live { Urgency::Live } else { Urgency::Background };
+                    self.advance(live.then_some(read_at)).await?;
                     if !packet.is_empty() {
                         heard_at = Instant::now();
                     }
@@ -95,11 +114,13 @@ impl Call {
         }
     }
 
-    async fn advance(&mut self) -> Result<(), CallError> {
+    /// `read_at` is when a live packet was read.
+    async fn advance(&mut self, read_at: Option<Instant>) -> Result<(), CallError> {
         while self.pipeline().has_chunk() {
             self.pipeline().recognizer.ready().await?;
             let (pipeline, decisions) = self.batcher.advance(self.pipeline.take().expect("it was just used")).await?;
             self.pipeline = Some(pipeline);
+            read_at.inspect(|at| METRICS.decision_latency.observe(at.elapsed().as_secs_f64()));
             self.publish(decisions).await?;
         }
         Ok(())

@@ -19,6 +19,8 @@ pub enum CallError {
     TooMuchText(usize),
     #[error("the server has its limit of {0} {1}")]
     Full(usize, &'static str),
+    #[error("the server is shutting down")]
+    Draining,
     #[error("the caller read no decision for {0:?}")]
     Unread(Duration),
     /// The input failed, for a reason that its transport understands.

@@ -5,7 +5,10 @@ use std::{collections::VecDeque, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
-use crate::proto::{Gap, SubscribeRequest, SubscribeResponse, subscribe_response::Item};
+use crate::{
+    metrics::METRICS,
+    proto::{Gap, SubscribeRequest, SubscribeResponse, subscribe_response::Item},
+};
 
 #[derive(Default)]
 struct Ring {
@@ -75,6 +78,7 @@ impl Subscription {
                 Some(index) => (self.sequence, &**ring.items.get(index as usize)?),
                 None => (oldest - 1, &Item::Gap(Gap { lost: oldest - self.sequence })),
             };
+            METRICS.subscriber_losses.inc_by(oldest.saturating_sub(self.sequence));
             self.sequence = sequence + 1;
             if !(self.events_only && matches!(item, Item::Decision(decision) if decision.events.is_empty())) {
                 return Some(SubscribeResponse { sequence, item: Some(item.clone()) });

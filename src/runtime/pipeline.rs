@@ -1,6 +1,8 @@
 //! One call's way from bytes to decisions. It runs on the audio clock alone, so the same input
 //! gives the same decisions whether it comes from a file or a live line.
 
+use std::time::Duration;
+
 use super::{CallError, error::known};
 use crate::{
     asr::{Cue, Recognizer, TurnText},
@@ -9,6 +11,7 @@ use crate::{
     engine::{Engine, Session, Step},
     proto::{Asr, CallConfig, Context, Decision, EndReason, Event, EventKind, ExpectedAnswer, Transcript},
     turn::{Observation, Policy, Situation},
+    workers::Urgency,
 };
 
 /// Over an hour of speech.
@@ -33,6 +36,8 @@ pub struct Pipeline {
     agent_speaking: bool,
     eagerness: f32,
     expected_answer: ExpectedAnswer,
+    /// Decides when its work is done, and never what comes of it.
+    pub urgency: Urgency,
 }
 
 impl Pipeline {
@@ -63,14 +68,17 @@ impl Pipeline {
             agent_speaking: false,
             eagerness: settings.eagerness(),
             expected_answer: ExpectedAnswer::Any,
+            urgency: Urgency::Background,
         };
         pipeline.set_context(config.context.unwrap_or_default())?;
         Ok(pipeline)
     }
 
-    pub fn push_audio(&mut self, packet: &[u8]) -> Result<(), CallError> {
+    /// Returns how long the packet lasts.
+    pub fn push_audio(&mut self, packet: &[u8]) -> Result<Duration, CallError> {
+        let before_ms = self.chunker.received_ms();
         self.chunker.push(&self.decoder.decode(packet)?);
-        Ok(())
+        Ok(Duration::from_millis(self.chunker.received_ms() - before_ms))
     }
 
     pub fn push_transcript(&mut self, result: Transcript) -> Result<(), CallError> {
@@ -140,6 +148,7 @@ impl Pipeline {
             voiced: observations.iter().any(Observation::voiced),
             wants_text: observations.iter().any(|observation| observation.wants_text),
             agent_speaking: self.agent_speaking,
+            urgency: self.urgency,
         };
         self.recognizer.hear(&chunk.audio, cue);
         observations.into_iter().map(|seen| Decision { text_late: chunk.text_late, ..self.decide(seen) }).collect()

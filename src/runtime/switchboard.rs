@@ -5,39 +5,47 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::{
     CallError,
     feed::{Feed, Subscription},
 };
-use crate::proto::{CallEnded, Decision, SubscribeRequest, subscribe_response::Item};
+use crate::{
+    metrics::METRICS,
+    proto::{CallEnded, Decision, EventKind, SubscribeRequest, subscribe_response::Item},
+};
 
 const MAX_ID_BYTES: usize = 128;
 const KEPT_PER_CALL: usize = 1024;
 const KEPT_OF_ALL: usize = 16_384;
 const KEPT_ENDED_CALLS: usize = 256;
-const SUBSCRIBERS_PER_CALL: usize = 4;
+pub const SUBSCRIBERS_PER_CALL: usize = 4;
 
 #[derive(Default)]
 struct Calls {
     /// Subscribed to, but not yet begun.
     awaited: HashMap<String, Feed>,
     live: HashMap<String, Feed>,
+    with_whisper: usize,
     ended: VecDeque<(String, Feed)>,
 }
 
 pub struct Switchboard {
     calls: Mutex<Calls>,
-    max_calls: usize,
+    pub max_calls: usize,
+    max_whisper_calls: usize,
+    active: watch::Sender<usize>,
     everything: Feed,
     subscribers: Arc<Semaphore>,
 }
 
 impl Switchboard {
-    pub fn new(max_calls: usize) -> Self {
+    pub fn new(max_calls: usize, max_whisper_calls: usize) -> Self {
+        METRICS.calls_limit.set(max_calls as i64);
         let subscribers = Arc::new(Semaphore::new(max_calls * SUBSCRIBERS_PER_CALL));
-        Self { calls: Mutex::default(), max_calls, everything: Feed::new(KEPT_OF_ALL), subscribers }
+        let (calls, active) = Default::default();
+        Self { calls, max_calls, max_whisper_calls, active, everything: Feed::new(KEPT_OF_ALL), subscribers }
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
@@ -45,11 +53,20 @@ impl Switchboard {
     }
 
     pub fn active_calls(&self) -> usize {
-        self.calls().live.len()
+        *self.active.borrow()
+    }
+
+    pub async fn emptied(&self) {
+        let _ = self.active.subscribe().wait_for(|&active| active == 0).await;
+    }
+
+    fn count(&self, calls: &Calls) {
+        self.active.send_replace(calls.live.len());
+        METRICS.calls_active.set(calls.live.len() as i64);
     }
 
     /// Holds a place and an id, made up if `id` is empty, for as long as the line lives.
-    pub fn connect(self: &Arc<Self>, id: String) -> Result<Line, CallError> {
+    pub fn connect(self: &Arc<Self>, id: String, whisper: bool) -> Result<Line, CallError> {
         check_id(&id)?;
         let id = if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id };
         let mut calls = self.calls();
@@ -59,16 +76,21 @@ impl Switchboard {
         if calls.live.len() >= self.max_calls {
             return Err(CallError::Full(self.max_calls, "calls"));
         }
+        if whisper && calls.with_whisper >= self.max_whisper_calls {
+            return Err(CallError::Full(self.max_whisper_calls, "calls that use Whisper"));
+        }
         let feed = calls.awaited.remove(&id).unwrap_or_else(|| Feed::new(KEPT_PER_CALL));
         calls.live.insert(id.clone(), feed.clone());
-        Ok(Line { switchboard: self.clone(), id, feed })
+        calls.with_whisper += usize::from(whisper);
+        self.count(&calls);
+        Ok(Line { switchboard: self.clone(), id, feed, whisper })
     }
 
     pub fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, CallError> {
         check_id(&request.call_id)?;
         let full = |_| CallError::Full(self.max_calls * SUBSCRIBERS_PER_CALL, "subscribers");
         let place = self.subscribers.clone().try_acquire_owned().map_err(full)?;
-        let Calls { awaited, live, ended } = &mut *self.calls();
+        let Calls { awaited, live, ended, .. } = &mut *self.calls();
         awaited.retain(|_, feed| feed.has_readers());
         let resumed = ended.iter().rev().find(|(id, _)| *id == request.call_id && request.from_sequence.is_some());
         let feed = match live.get(&request.call_id).or(resumed.map(|(_, feed)| feed)) {
@@ -99,6 +121,7 @@ pub struct Line {
     switchboard: Arc<Switchboard>,
     id: String,
     feed: Feed,
+    whisper: bool,
 }
 
 impl Line {
@@ -110,6 +133,13 @@ impl Line {
     pub fn publish(&self, decision: &mut Decision) {
         (decision.call_id, decision.sequence) = (self.id.clone(), self.feed.next_sequence());
         self.send(Item::Decision(decision.clone()));
+        METRICS.text_late.inc_by(decision.text_late.into());
+        for event in &decision.events {
+            METRICS.events.with_label_values(&[event.kind().name()]).inc();
+            if event.kind() == EventKind::TurnEnded {
+                METRICS.turns_ended.with_label_values(&[event.reason().name()]).inc();
+            }
+        }
     }
 
     fn send(&self, item: Item) {
@@ -124,6 +154,8 @@ impl Drop for Line {
         let mut calls = self.switchboard.calls();
         self.send(Item::CallEnded(CallEnded { call_id: self.id.clone() }));
         calls.live.remove(&self.id);
+        calls.with_whisper -= usize::from(self.whisper);
+        self.switchboard.count(&calls);
         if calls.ended.len() == KEPT_ENDED_CALLS {
             calls.ended.pop_front();
         }

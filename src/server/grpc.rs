@@ -5,26 +5,36 @@ use tokio::net::TcpListener;
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 use tonic::{
     Code, Request, Response, Status, Streaming,
-    transport::{Server, server::TcpIncoming},
+    service::interceptor::InterceptedService,
+    transport::{Server, ServerTlsConfig, server::TcpIncoming},
 };
+use tonic_health::ServingStatus;
 
+use super::{Access, access::TOKEN_NEEDED};
 use crate::{
     proto::{
         self, CallRequest, Decision, DescribeRequest, Description, SubscribeRequest, SubscribeResponse,
         duplex_server::{Duplex, DuplexServer},
     },
-    runtime::{CallError, Runtime},
+    runtime::{CallError, Phase, Runtime, SUBSCRIBERS_PER_CALL},
 };
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// The connection's window is every call's together, so a call that is not read blocks no other.
 const STREAM_WINDOW_BYTES: u32 = 64 << 10;
+/// A client queues silently at HTTP/2's limit on streams, so that lies beyond our own, which refuse.
+const SPARE_STREAMS: u32 = 128;
 /// Without pings, a caller that vanishes would keep its place and its id for ever.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 
 type Responses<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
-pub async fn serve(runtime: Arc<Runtime>, listener: TcpListener) -> Result<()> {
+pub async fn serve(
+    runtime: Arc<Runtime>,
+    listener: TcpListener,
+    access: Access,
+    tls: Option<ServerTlsConfig>,
+) -> Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<DuplexServer<Service>>().await;
     let reflection = || {
@@ -32,15 +42,29 @@ pub async fn serve(runtime: Arc<Runtime>, listener: TcpListener) -> Result<()> {
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    Server::builder()
+    let check_token = move |request: Request<()>| {
+        let admitted = access.admits(request.metadata().get("authorization").map(|value| value.as_bytes()), None);
+        admitted.then_some(request).ok_or_else(|| Status::unauthenticated(TOKEN_NEEDED))
+    };
+    let duplex = DuplexServer::new(Service(runtime.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let closed = async {
+        runtime.reaches(Phase::Draining).await;
+        reporter.set_not_serving::<DuplexServer<Service>>().await;
+        reporter.set_service_status("", ServingStatus::NotServing).await;
+        runtime.reaches(Phase::Closed).await;
+    };
+    let max_calls = runtime.describe().max_calls;
+    tls.into_iter()
+        .try_fold(Server::builder(), Server::tls_config)?
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(STREAM_WINDOW_BYTES * (runtime.describe().max_calls + 16))
+        .initial_connection_window_size(STREAM_WINDOW_BYTES * (max_calls + SPARE_STREAMS))
+        .max_concurrent_streams(max_calls * (1 + SUBSCRIBERS_PER_CALL as u32) + SPARE_STREAMS)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(DuplexServer::new(Service(runtime)).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .add_service(InterceptedService::new(duplex, check_token))
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closed)
         .await?;
     Ok(())
 }
@@ -59,10 +83,16 @@ impl Duplex for Service {
     }
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Result<Response<Self::SubscribeStream>, Status> {
-        let responses =
-            futures_util::stream::unfold(self.0.subscribe(request.into_inner())?, |mut subscription| async {
-                Some((Ok(subscription.next().await?), subscription))
-            });
+        let open = Some((self.0.subscribe(request.into_inner())?, self.0.clone()));
+        let responses = futures_util::stream::unfold(open, async |open| {
+            let (mut subscription, runtime) = open?;
+            let response = tokio::select! {
+                biased;
+                response = subscription.next() => response?,
+                () = runtime.reaches(Phase::Closed) => return Some((Err(CallError::Draining.into()), None)),
+            };
+            Some((Ok(response), Some((subscription, runtime))))
+        });
         Ok(Response::new(Box::pin(responses)))
     }
 
@@ -77,6 +107,7 @@ impl From<CallError> for Status {
             CallError::Invalid(_) | CallError::BadSample(_) => Code::InvalidArgument,
             CallError::NoConfig(_) => Code::DeadlineExceeded,
             CallError::Duplicate(_) => Code::AlreadyExists,
+            CallError::Draining => Code::Unavailable,
             CallError::NoWhisper => Code::FailedPrecondition,
             CallError::TooMuchText(_) => Code::OutOfRange,
             CallError::Full(..) | CallError::Unread(_) => Code::ResourceExhausted,

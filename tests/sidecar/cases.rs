@@ -27,7 +27,10 @@ fn field(lines: &[Value], event: &str, name: &str) -> Vec<Value> {
 fn assert_one_turn(lines: &[Value], lead_ms: u64, within_ms: u64) {
     assert_eq!(firm_events(lines), ["turn_started", "turn_ended"], "{lines:?}");
     let [start, .., end] = SAMPLE_MS.map(|ms| lead_ms + ms);
-    assert!((start - 500..=start).contains(&field(lines, "turn_started", "onset_ms")[0].as_u64().unwrap()), "{lines:?}");
+    assert!(
+        (start - 500..=start).contains(&field(lines, "turn_started", "onset_ms")[0].as_u64().unwrap()),
+        "{lines:?}"
+    );
     assert!((end..end + within_ms).contains(&field(lines, "turn_ended", "audio_ms")[0].as_u64().unwrap()), "{lines:?}");
     assert_eq!(field(lines, "turn_ended", "reason"), ["model"]);
 }
@@ -36,7 +39,12 @@ fn assert_one_turn(lines: &[Value], lead_ms: u64, within_ms: u64) {
 fn numbers_spellings_and_thought_hold_the_turn_and_short_answers_on_a_phone_end_it() {
     let report = eval(&["tests/fixtures/speech/turns"]);
     let [hesitant, phone] = ["hesitant", "phone"].map(|source| row(&report, source));
-    assert_eq!([&hesitant["pauses"], &hesitant["cut_off_rate"], &hesitant["missed_rate"]], [&json!(8), &json!(0.0), &json!(0.0)], "{}", report["worst"]);
+    assert_eq!(
+        [&hesitant["pauses"], &hesitant["cut_off_rate"], &hesitant["missed_rate"]],
+        [&json!(8), &json!(0.0), &json!(0.0)],
+        "{}",
+        report["worst"]
+    );
     assert!(phone["cut_off_rate"] == 0.0 && phone["dead_air_mean_ms"].as_u64() < Some(600), "{phone}");
 }
 

@@ -47,14 +47,16 @@ fn turns_are_scored_from_the_events_of_run() {
     );
     let svg = folder.path().join("curve.svg");
     let report = eval(&["--asr", "none", "--svg", svg.to_str().unwrap(), path(&folder)]);
-    let figures = |source| ["cut_off_rate", "missed_rate", "dead_air_mean_ms"].map(|name| row(&report, source)[name].clone());
+    let figures =
+        |source| ["cut_off_rate", "missed_rate", "dead_air_mean_ms"].map(|name| row(&report, source)[name].clone());
     assert_eq!(figures("a"), [json!(0.0), json!(0.0), json!(ended_ms - SAMPLE_MS[3])]);
     assert_eq!(figures("b"), [json!(0.5), json!(1.0), json!(3500)]);
     assert_eq!(row(&report, "all")["intervals"]["cut_off_rate"], json!([0.0, 0.5]));
     assert_eq!(report["worst"][0]["file"], "early.wav");
     assert!(fs::read_to_string(svg).unwrap().contains("<polyline"));
 
-    let table = String::from_utf8(duplexd().args(["eval", "--asr", "none", path(&folder)]).output().unwrap().stdout).unwrap();
+    let table =
+        String::from_utf8(duplexd().args(["eval", "--asr", "none", path(&folder)]).output().unwrap().stdout).unwrap();
     assert!(["33.3% (0.0 to 50.0)", "backchannel", "never ended"].iter().all(|part| table.contains(part)), "{table}");
 }
 
@@ -65,12 +67,16 @@ fn turns_that_share_a_recording_are_scored_apart() {
         json!({"file": "call.wav", "speech": [[a, b], [c, d]]})
     };
     let report = eval(&[path(&set(&[("call.wav", samples(SAMPLE).repeat(3))], &labels(&[2, 0, 1].map(turn))))]);
-    assert_eq!(["turns", "cut_off_rate", "missed_rate"].map(|name| row(&report, "all")[name].as_f64()), [3.0, 0.0, 0.0].map(Some));
+    assert_eq!(
+        ["turns", "cut_off_rate", "missed_rate"].map(|name| row(&report, "all")[name].as_f64()),
+        [3.0, 0.0, 0.0].map(Some)
+    );
 }
 
 #[test]
 fn easy_turn_is_scored_by_first_and_last_verdict() {
-    let clips = [("complete/1.wav", samples(SAMPLE)), ("backchannel/1.wav", samples(OKAY)), ("wait/1.wav", samples(STOP))];
+    let clips =
+        [("complete/1.wav", samples(SAMPLE)), ("backchannel/1.wav", samples(OKAY)), ("wait/1.wav", samples(STOP))];
     let report = eval(&[path(&set(&clips, &[]))]);
     assert_eq!(row(&report, "complete")["first_verdict_accuracy"], 0.0, "the first verdict is the pause's");
     assert_eq!(row(&report, "all")["last_verdict_accuracy"], 1.0, "{}", report["worst"]);
@@ -94,7 +100,10 @@ fn full_duplex_bench_gets_its_stand_in_scores() {
         ],
     );
     let all = row(&eval(&[path(&folder)]), "all");
-    assert_eq!(["take_over_rate", "response_rate", "recall", "false_rate"].map(|name| &all[name]), [0.0, 1.0, 1.0, 0.0]);
+    assert_eq!(
+        ["take_over_rate", "response_rate", "recall", "false_rate"].map(|name| &all[name]),
+        [0.0, 1.0, 1.0, 0.0]
+    );
 }
 
 #[test]

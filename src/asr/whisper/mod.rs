@@ -19,7 +19,7 @@ use crate::{
     audio::CHUNK_MS,
     proto::Transcript,
     stages::Stage,
-    workers::{Crew, Workers},
+    workers::{Crew, Urgency, Workers},
 };
 
 const DELAY_CHUNKS: u64 = 1;
@@ -57,6 +57,10 @@ impl Transcriber {
         let crew = Crew { name: "whisper", workers, width: 1, max_batch: 1, capacity };
         Ok(Self { model, workers: Workers::start(crew, transcribe)? })
     }
+
+    pub fn longest_step(&self) -> Duration {
+        self.workers.longest_step()
+    }
 }
 
 struct Asked {
@@ -72,6 +76,7 @@ pub struct WhisperRecognizer {
     workers: Workers<Job>,
     prompt: Vec<u32>,
     recorded: bool,
+    urgency: Urgency,
     schedule: Schedule,
     /// The index of the next chunk.
     chunk: u64,
@@ -86,23 +91,19 @@ fn failed() -> anyhow::Error {
 impl WhisperRecognizer {
     pub fn new(Transcriber { model, workers }: Transcriber, language: &str, recorded: bool) -> Result<Self> {
         let prompt = model.prompt(language)?;
-        let (schedule, asked, draft) = Default::default();
-        Ok(Self { workers, prompt, recorded, schedule, chunk: 0, asked, draft })
+        let (urgency, schedule, asked, draft) = Default::default();
+        Ok(Self { workers, prompt, recorded, urgency, schedule, chunk: 0, asked, draft })
     }
 
     fn ask(&mut self, Request { samples, is_final }: Request) {
         // This request covers the same audio, so an overdue interim one is no longer worth running.
         self.asked.retain(|asked| asked.is_final || asked.due_chunk > self.chunk);
+        let job = Job { samples, prompt: self.prompt.clone(), tokens: self.draft.clone(), text: String::new() };
         self.asked.push_back(Asked {
             is_final,
             due_chunk: self.chunk + DELAY_CHUNKS,
             deadline: Instant::now() + Duration::from_millis(DELAY_CHUNKS * CHUNK_MS),
-            receiver: self.workers.run(Job {
-                samples,
-                prompt: self.prompt.clone(),
-                tokens: self.draft.clone(),
-                text: String::new(),
-            }),
+            receiver: self.workers.run(job, self.urgency),
             done: None,
         });
     }
@@ -138,6 +139,7 @@ impl Recognizer for WhisperRecognizer {
     }
 
     fn hear(&mut self, chunk: &[f32], cue: Cue) {
+        self.urgency = cue.urgency;
         for request in self.schedule.hear(chunk, cue, !self.asked.is_empty()) {
             self.ask(request);
         }

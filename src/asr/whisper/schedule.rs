@@ -90,7 +90,7 @@ mod tests {
     fn requests(script: &str, agent_speaking: bool) -> Vec<(usize, Request)> {
         let mut schedule = Schedule::default();
         let hear = |(at, letter): (usize, char)| {
-            let cue = Cue { voiced: letter == 's', wants_text: false, agent_speaking };
+            let cue = Cue { voiced: letter == 's', agent_speaking, ..Cue::default() };
             schedule.hear(&[at as f32; CHUNK_SAMPLES], cue, false).into_iter().map(move |request| (at, request))
         };
         script.chars().enumerate().flat_map(hear).collect()

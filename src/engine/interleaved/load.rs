@@ -136,7 +136,11 @@ impl Interleaved {
                 idle_chunks: 0,
             },
             info: info(name, weights, config.languages, false),
-            projector: Projector::load(&weights.at("audio_projector").fine(), encoder.width(), config.decoder.hidden_size)?,
+            projector: Projector::load(
+                &weights.at("audio_projector").fine(),
+                encoder.width(),
+                config.decoder.hidden_size,
+            )?,
             encoder: Encoder::Streaming(encoder.into()),
             embeddings: Table::scoring_first(last_state + 1, config.decoder.load_embeddings(&weights.at("llm"))?)?,
             decoder: Qwen3::load(&weights.at("llm"), config.decoder)?,

@@ -11,11 +11,12 @@ use std::{
 use anyhow::Result;
 use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tonic::{Code, Status};
 
 use super::{Figures, Process, Recording, WORDS, config, figure, pcm};
 use crate::{
     audio::SAMPLE_RATE,
-    eval::{quantile, replay::connect},
+    eval::{Remote, quantile},
     proto::{Asr, CallRequest, DescribeRequest, State, Transcript, call_request::Input},
 };
 
@@ -62,8 +63,8 @@ impl Load {
     }
 
     /// Runs this many calls. With the server's `process`, its CPU and memory are measured too.
-    pub async fn trial(&self, server: &str, calls: usize, mut process: Option<&mut Process>) -> Result<Figures> {
-        let asr = connect(server).await?.describe(DescribeRequest {}).await?.into_inner().default_asr();
+    pub async fn trial(&self, server: &Remote, calls: usize, mut process: Option<&mut Process>) -> Result<Figures> {
+        let asr = server.connect().await?.describe(DescribeRequest {}).await?.into_inner().default_asr();
         let mut usage = || process.as_mut().map(|process| process.usage());
         let (idle, counted) = (usage(), Instant::now() + RAMP);
         let mut running = Vec::new();
@@ -72,7 +73,7 @@ impl Load {
             let recordings = self.recordings.iter().cycle().skip(index).take(self.recordings.len()).cloned().collect();
             let caller =
                 Caller { start, counted, end: counted + self.length, recordings, transcribes: asr == Asr::Client };
-            running.push(timeout_at(caller.end + GRACE, caller.call(server.into())));
+            running.push(timeout_at(caller.end + GRACE, caller.call(server.clone())));
         }
         let watch = async {
             sleep_until(counted).await;
@@ -81,7 +82,11 @@ impl Load {
             (before, usage())
         };
         let (outcomes, (before, after)) = tokio::join!(join_all(running), watch);
-        let finished: Vec<Outcome> = outcomes.into_iter().flatten().flatten().collect();
+        let (finished, failed): (Vec<_>, Vec<_>) = outcomes.into_iter().flatten().partition(Result::is_ok);
+        let finished: Vec<Outcome> = finished.into_iter().flatten().collect();
+        let is_refusal =
+            |error: &anyhow::Error| error.downcast_ref().is_some_and(|s: &Status| s.code() == Code::ResourceExhausted);
+        let refused = failed.into_iter().filter_map(Result::err).filter(is_refusal).count();
 
         let mut delays: Vec<f64> = finished.iter().flat_map(|call| call.delays_ms.iter().copied()).collect();
         let text_late = finished.iter().map(|call| call.text_late).sum::<usize>() as f64 / delays.len().max(1) as f64;
@@ -89,7 +94,8 @@ impl Load {
         let mut figures = Figures::from_iter([
             ("calls".into(), calls.into()),
             ("held".into(), (finished.len() == calls && p99 < self.deadline_ms && text_late < 0.01).into()),
-            ("failed_calls".into(), (calls - finished.len()).into()),
+            ("refused_calls".into(), refused.into()),
+            ("failed_calls".into(), (calls - finished.len() - refused).into()),
             figure("delay_median_ms", quantile(&mut delays, 0.5)),
             figure("delay_p99_ms", p99),
             figure("text_late_share", text_late),
@@ -98,7 +104,7 @@ impl Load {
             figures.extend([
                 figure("cores_used", (after.cpu_ms - before.cpu_ms) / self.length.as_millis() as f64),
                 figure("idle_mb", idle.resident_mb),
-                figure("mb_per_call", (after.resident_mb - idle.resident_mb) / calls as f64),
+                figure("mb_per_call", (after.resident_mb - idle.resident_mb) / finished.len() as f64),
             ]);
         }
         Ok(figures)
@@ -114,7 +120,7 @@ struct Caller {
 }
 
 impl Caller {
-    async fn call(self, server: String) -> Result<Outcome> {
+    async fn call(self, server: Remote) -> Result<Outcome> {
         let Self { start, counted, end, recordings, transcribes } = self;
         sleep_until(start).await;
         let speaking = Arc::new(AtomicBool::new(false));
@@ -138,7 +144,7 @@ impl Caller {
             stream::iter(result.into_iter().chain([Input::Audio(packet)]))
         });
         let requests = stream::iter([Input::Config(config(false))]).chain(inputs).map(CallRequest::from);
-        let mut decisions = connect(&server).await?.call(requests.boxed()).await?.into_inner();
+        let mut decisions = server.connect().await?.call(requests.boxed()).await?.into_inner();
         let mut outcome = Outcome::default();
         while let Some(decision) = decisions.message().await? {
             speaking.store(decision.state() == State::Nonidle, Relaxed);

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use serde_json::Value;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub struct Usage {
@@ -52,11 +53,12 @@ impl Sidecar {
         let mut child = command.stderr(Stdio::piped()).spawn().context("cannot start a sidecar")?;
         let (mut log, mut said) = (BufReader::new(child.stderr.take().expect("it is piped")), String::new());
         let address = loop {
+            let before = said.len();
             if log.read_line(&mut said)? == 0 {
                 child.wait()?;
                 bail!("the sidecar did not start: {said}");
             }
-            if let Some(address) = said.split(' ').find_map(|field| field.strip_prefix("grpc=")) {
+            if let Some(address) = serde_json::from_str::<Value>(&said[before..]).unwrap_or_default()["grpc"].as_str() {
                 break address.into();
             }
         };

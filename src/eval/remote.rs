@@ -1,0 +1,55 @@
+//! The client's side of a running sidecar.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+};
+
+use crate::{config::Settings, proto::duplex_client::DuplexClient};
+
+pub type Client = DuplexClient<InterceptedService<Channel, Bearer>>;
+
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    endpoint: Endpoint,
+    bearer: Bearer,
+}
+
+impl Remote {
+    /// `server` is an address or a URL. An `https` one uses TLS.
+    pub fn new(server: &str, settings: &Settings) -> Result<Self> {
+        let url = if server.contains("://") { server.into() } else { format!("http://{server}") };
+        let mut endpoint = Endpoint::from_shared(url).with_context(|| format!("{server:?} is no address"))?;
+        if endpoint.uri().scheme_str() == Some("https") {
+            let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+            endpoint = endpoint.tls_config(match settings.tls_ca.as_ref().map(read).transpose()? {
+                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            })?;
+        }
+        let bearer = settings.token.as_ref().map(|token| format!("Bearer {}", token.secret()).parse()).transpose()?;
+        Ok(Self { endpoint, bearer: Bearer(bearer) })
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let channel = self.endpoint.connect().await.with_context(|| format!("cannot reach {}", self.endpoint.uri()))?;
+        Ok(DuplexClient::with_interceptor(channel, self.bearer.clone()))
+    }
+}
