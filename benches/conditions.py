@@ -58,7 +58,11 @@ def transcripts(folder: Path, clips: list[Clip]) -> None:
             sent[at] = max([min(times[at], end) + LAG_S, *sent.values()])
         last = max(sent, default=0)
         lines = [
-            {"audio_ms": round(1000 * time), "text": "".join(pieces[: None if at == last else at + 1]), "final": at == last}
+            {
+                "audio_ms": round(1000 * time),
+                "text": "".join(pieces[: None if at == last else at + 1]),
+                "final": at == last,
+            }
             for at, time in sent.items()
         ]
         (folder / f"{Path(label['file']).stem}.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))

@@ -65,7 +65,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m models.train.adapt", description=__doc__)
     parser.add_argument("calls", type=Path, help="a folder of recordings with a labels.jsonl")
     parser.add_argument("out", type=Path, help="the model folder to write")
-    parser.add_argument("--base", type=Path, default=BUILTIN, help="the model to start from (default: the built-in one)")
+    parser.add_argument(
+        "--base", type=Path, default=BUILTIN, help="the model to start from (default: the built-in one)"
+    )
     parser.add_argument("--steps", type=int, default=300, help="of about a dozen turns each (default: %(default)s)")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--work", type=Path, help="where progress is kept, with transcripts (default: CALLS/.adapt)")

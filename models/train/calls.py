@@ -86,7 +86,9 @@ class _Piece:
     def words(self, start_s: float) -> list[Word]:
         """Timed for a piece that starts then."""
         timed = []
-        for text, span in list(zip(self.utterance.words, self.utterance.spans, strict=False))[self.first : self.last + 1]:
+        for text, span in list(zip(self.utterance.words, self.utterance.spans, strict=False))[
+            self.first : self.last + 1
+        ]:
             timed += spread(text.split(), *(start_s + (at - self.span[0]) / RATE for at in span))
         return timed
 

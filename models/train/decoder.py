@@ -75,7 +75,9 @@ def pack(sequences: Iterator[Sequence], tokens: int, row_tokens: int) -> Rows:
 class Decoder(nn.Module):
     def __init__(self, meanings: Tensor, shape: dict[str, Any]) -> None:
         super().__init__()
-        self.config = Qwen3Config(vocab_size=len(SPECIAL), initializer_range=0.035, attn_implementation="eager", **shape)
+        self.config = Qwen3Config(
+            vocab_size=len(SPECIAL), initializer_range=0.035, attn_implementation="eager", **shape
+        )
         self.llm = Qwen3Model(self.config)
         nn.init.normal_(self.llm.embed_tokens.weight, std=0.15)
         self.projector = Projector(CUES, PROJECTOR_WIDTH, self.config.hidden_size)
@@ -116,7 +118,9 @@ class Decoder(nn.Module):
         owner = (positions == 0).cumsum(1)
         mask = {"full_attention": torch.where((owner[:, :, None] == owner[:, None]).tril(), 0.0, -1e4)[:, None]}
         x = self._embed(ids, [sequence for row in rows for sequence in row])
-        hidden = self.llm(inputs_embeds=x, position_ids=positions, attention_mask=mask, use_cache=False)[0].flatten(0, 1)
+        hidden = self.llm(inputs_embeds=x, position_ids=positions, attention_mask=mask, use_cache=False)[0].flatten(
+            0, 1
+        )
         with torch.autocast(hidden.device.type, enabled=False):
             logits = hidden.float() @ self.llm.embed_tokens.weight[: len(STATES)].T
         targets, weights = stacked("targets", NO_TARGET).flatten(), stacked("weights", 0).flatten().float()

@@ -67,7 +67,10 @@ class Model:
                 "mel_floor": audio.MEL_FLOOR,
             },
             "decoder": {key: llm[key] for key in [*SHAPE, "rms_norm_eps"]}
-            | {"rope_theta": llm["rope_parameters"]["rope_theta"], "vocab_size": len(tensors["llm.embed_tokens.weight"])},
+            | {
+                "rope_theta": llm["rope_parameters"]["rope_theta"],
+                "vocab_size": len(tensors["llm.embed_tokens.weight"]),
+            },
             "context": {"max_tokens": sequences.MAX_TOKENS, "kept_chunks": sequences.KEPT_CHUNKS},
         }
         folder.mkdir(parents=True, exist_ok=True)

@@ -72,7 +72,9 @@ def read(folder: Path) -> list[tuple[Audio, Episode]]:
     """Each labelled sound with the silence around it, and Whisper's words for it."""
     episodes = list(_episodes(folder))
     spoken = [(clip, phrase) for clip, episode in episodes if episode.kind for phrase in episode.phrases]
-    clips = [clip[int(max(p.start - 0.1, p.end - WINDOW_S + 1, 0) * RATE) : int((p.end + 0.15) * RATE)] for clip, p in spoken]
+    clips = [
+        clip[int(max(p.start - 0.1, p.end - WINDOW_S + 1, 0) * RATE) : int((p.end + 0.15) * RATE)] for clip, p in spoken
+    ]
     for (_, phrase), (pieces, _) in zip(spoken, transcribe(clips), strict=True):
         phrase.words = spread(words(spelled("".join(pieces))), phrase.start, phrase.end)
     return episodes

@@ -56,10 +56,14 @@ def audiobooks(folder: Path) -> Iterator[Utterance]:
         gaps = [(before[1], after[0]) for before, after in pairwise(spans)]
         cuts = {0, len(spans)}
         for early, late in stops:
-            if near := [at for at, (a, b) in enumerate(gaps) if a < late + 0.2 * RATE and b > early and b - a > RATE / 5]:
+            if near := [
+                at for at, (a, b) in enumerate(gaps) if a < late + 0.2 * RATE and b > early and b - a > RATE / 5
+            ]:
                 cuts.add(1 + max(near, key=lambda at: gaps[at][1] - gaps[at][0]))
         for start, end in pairwise(sorted(cuts)):
             # Whisper closes nearly every clip with a full stop, but a long clip was cut to length.
             finished = end < len(spans) or len(audio) < 10 * RATE
             if kept := spans[start : end if finished else end - 1]:
-                yield Utterance(audio.astype(np.float16), kept, "sentence", folder.name, row["speaker"], finished=finished)
+                yield Utterance(
+                    audio.astype(np.float16), kept, "sentence", folder.name, row["speaker"], finished=finished
+                )

@@ -46,7 +46,9 @@ class Heard:
         """With each phrase's tune off by as much as it is for speakers unlike those of the training data."""
         cues = self.cues.copy()
         for phrase in episode.phrases:
-            cues[_chunk_after(phrase.start) :, :, TUNE] = self.cues[_chunk_after(phrase.start) :, :, TUNE] + rng.gauss(0, TUNE_BLUR)
+            cues[_chunk_after(phrase.start) :, :, TUNE] = self.cues[_chunk_after(phrase.start) :, :, TUNE] + rng.gauss(
+                0, TUNE_BLUR
+            )
         return replace(self, cues=cues)
 
 
@@ -179,7 +181,9 @@ class Sampler(Transcriber):
         def word(phrase: Phrase) -> Phrase:
             if phrase.kind == "digits":
                 return replace(phrase, words=[(end, rng.choice(DIGITS)) for end, _ in phrase.words])
-            return replace(phrase, words=spread(next(lent), phrase.start, phrase.end)) if phrase in borrowers else phrase
+            return (
+                replace(phrase, words=spread(next(lent), phrase.start, phrase.end)) if phrase in borrowers else phrase
+            )
 
         return replace(episode, phrases=list(map(word, episode.phrases)))
 

@@ -88,7 +88,9 @@ def _whole(audio: Audio, text: str, kind: Kind, source: str, speaker: str) -> Ut
     return Utterance(audio.astype(np.float16), spans, kind, source, speaker, said, finished=kind != "filler")
 
 
-def synthesise(turns: list[str], kokoro_voices: Path, plan: dict[tuple[Kind, str], int], seed: int) -> Iterator[Utterance]:
+def synthesise(
+    turns: list[str], kokoro_voices: Path, plan: dict[tuple[Kind, str], int], seed: int
+) -> Iterator[Utterance]:
     """As many utterances of each kind and source as `plan` says."""
     rng = random.Random(seed)
     sentences = [turn for turn in turns if 3 <= len(turn.split()) <= 18 and all(map(words, turn.split()))]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -46,7 +45,9 @@ def teach(turns: list[list[str]]) -> Iterator[Lesson]:
         batch = encoded[first : first + BATCH]
         ids = pad_sequence([torch.tensor([token for word in said for token in word]) for _, said in batch], True)
         hidden = model.model(ids, use_cache=False).last_hidden_state
-        states = [row[[end - 1 for end in accumulate(map(len, said))]] for row, (_, said) in zip(hidden, batch, strict=True)]
+        states = [
+            row[[end - 1 for end in accumulate(map(len, said))]] for row, (_, said) in zip(hidden, batch, strict=True)
+        ]
         ending = (torch.cat(states) @ model.lm_head.weight[:COMMON_TOKENS].T).float().softmax(1)[:, stops].sum(1)
         for (said, _), ends, row in zip(batch, ending.split([len(row) for row in states]), states, strict=True):
             yield Lesson(said, ends.tolist(), row.half().cpu().numpy())

@@ -24,8 +24,12 @@ def transcribe(clips: list[Audio], name: str = "openai/whisper-base") -> Iterato
     model.model.encoder.embed_positions = torch.nn.Embedding.from_pretrained(positions)
     for first in trange(0, len(clips), BATCH, desc="transcribing", disable=None):
         batch = clips[first : first + BATCH]
-        mel = features(batch, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True, device=model.device.type)
+        mel = features(
+            batch, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True, device=model.device.type
+        )
         with autocast():
-            heard = model.generate(**mel.to(model.device), language="en", max_new_tokens=80, return_token_timestamps=True)
+            heard = model.generate(
+                **mel.to(model.device), language="en", max_new_tokens=80, return_token_timestamps=True
+            )
         for ids, times in zip(heard["sequences"].tolist(), heard["token_timestamps"].tolist(), strict=True):
             yield [tokenizer.decode([token], skip_special_tokens=True) for token in ids], times

@@ -5,32 +5,24 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import grpc
 import pytest
 import soundfile
+from conftest import BINARY, ROOT
 
-ROOT = Path(__file__).parents[2]
-BINARY = ROOT / "target/release/duplexd"
 RECORDINGS = os.environ.get("DUPLEXD_INTEROP_AUDIO", str(ROOT / "samples/booking.wav")).split(":")
 
 sys.path.append(str(ROOT / "proto"))
 pb, services = grpc.protos_and_services("duplex/v1/duplex.proto")
 
 
-@pytest.fixture(scope="module")
-def address():
-    command = [BINARY, "serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            yield next(found[1] for line in server.stderr if (found := re.search(r" grpc=(\S+)", line)))
-        finally:
-            server.kill()
+@pytest.fixture
+def address(serve):
+    return serve().grpc
 
 
 def live_call(call_id, recording):

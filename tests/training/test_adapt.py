@@ -24,7 +24,9 @@ def evaluate(folder, model):
 
 def test_a_model_learns_where_these_callers_stop_and_keeps_its_other_skills(tmp_path):
     audio, rate = soundfile.read(ROOT / "samples/booking.wav")
-    soundfile.write(tmp_path / "call.wav", np.concatenate([audio[: int(2.4 * rate)], np.resize(audio[:4000], 3 * rate)]), rate)
+    soundfile.write(
+        tmp_path / "call.wav", np.concatenate([audio[: int(2.4 * rate)], np.resize(audio[:4000], 3 * rate)]), rate
+    )
     # To the built-in model, "a table for" is no ending.
     (tmp_path / "labels.jsonl").write_text('\ufeff{"file": "call.wav", "speech": [[0.55, 2.22]]}\r\n\r\n')
     out = tmp_path / "model"
