@@ -25,7 +25,7 @@ def noisy(clips: list[Clip], noise: Audio) -> Iterator[Clip]:
     for label, audio in clips:
         speech = np.concatenate([audio[int(start * RATE) : int(end * RATE)] for start, end in label["speech"]])
         part = np.resize(np.roll(noise, rng.integers(len(noise))), len(audio))
-        yield label, audio + part * channel.rms(speech) / channel.rms(part) * 10 ** (-SNR_DB / 20)
+        yield label, audio + part * np.float32(channel.rms(speech) / channel.rms(part) * 10 ** (-SNR_DB / 20))
 
 
 def write(folder: Path, clips: list[Clip], calls_s: int = 0, rate: int = RATE, subtype: str = "PCM_16") -> None:
@@ -51,7 +51,7 @@ def transcripts(folder: Path, clips: list[Clip]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     spoken = [audio[: int(min(label["speech"][-1][1] + 0.5, WINDOW_S) * RATE)] for label, audio in clips]
     for (label, _), (pieces, times) in zip(clips, transcribe(spoken, "openai/whisper-small"), strict=True):
-        sent = {}
+        sent: dict[int, float] = {}
         for at in (at for at, piece in enumerate(pieces) if any(map(str.isalnum, piece))):
             middle = (times[at - 1] + times[at]) / 2
             _, end = min(label["speech"], key=lambda span: max(span[0] - middle, middle - span[1]))
@@ -82,7 +82,7 @@ def main() -> None:
         case "mu-law":
             write(arguments.out, clips, rate=8000, subtype="ULAW")
         case "quiet":
-            write(arguments.out, [(label, audio / 10) for label, audio in clips])
+            write(arguments.out, [(label, audio / np.float32(10)) for label, audio in clips])
         case "noise":
             write(arguments.out, list(noisy(clips, load(arguments.noise))))
         case "joined":

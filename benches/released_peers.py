@@ -37,7 +37,7 @@ def pytorch(threads: int, context: int) -> dict[str, float]:
     torch.set_default_dtype(torch.bfloat16)
     torch.set_grad_enabled(False)
     cut = {"encoder_layers": ENCODER["quantize_position"], "max_source_positions": FRAMES}
-    encoder = WhisperEncoder(WhisperConfig(**ENCODER | cut, attn_implementation="sdpa")).eval()
+    encoder = WhisperEncoder(WhisperConfig(**ENCODER | cut | {"attn_implementation": "sdpa"})).eval()
     decoder: Any = Qwen3ForCausalLM(Qwen3Config(**DECODER, tie_word_embeddings=True)).eval()
     mel = torch.randn(1, ENCODER["num_mel_bins"], 2 * FRAMES)
     cache = decoder(torch.ones(1, context, dtype=torch.long), logits_to_keep=1).past_key_values

@@ -8,9 +8,10 @@ It needs `pip install piper-tts huggingface_hub`, `duplexd serve`, and headphone
 import asyncio
 import sys
 
-from duplexd import Call, Sidecar
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice
+
+from duplexd import Call, Sidecar
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PACKET_S = 0.02
@@ -42,7 +43,8 @@ async def listen(call: Call) -> None:
 
 
 async def main() -> None:
-    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name) for name in (VOICE, f"{VOICE}.json")))
+    model, config = (hf_hub_download("rhasspy/piper-voices", name) for name in (VOICE, f"{VOICE}.json"))
+    voice = PiperVoice.load(model, config)
     call, reply = Call(16_000, Sidecar(*sys.argv[1:2])), None
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(listen(call))

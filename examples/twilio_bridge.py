@@ -9,8 +9,9 @@ import base64
 import json
 import sys
 
-from duplexd import Call, Sidecar
 from websockets.asyncio.server import ServerConnection, serve
+
+from duplexd import Call, Sidecar
 
 
 async def bridge(twilio: ServerConnection, sidecar: Sidecar) -> None:

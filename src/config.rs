@@ -32,6 +32,8 @@ pub enum Precision {
 pub enum AsrKind {
     /// A built-in Whisper, downloaded on first use
     Whisper,
+    /// The sherpa-onnx model that --asr-model names, in a build with `--features sherpa`
+    Sherpa,
     /// Transcripts sent by the client
     Client,
     /// No text, and no download
@@ -41,7 +43,7 @@ pub enum AsrKind {
 impl From<AsrKind> for Asr {
     fn from(kind: AsrKind) -> Self {
         match kind {
-            AsrKind::Whisper => Self::Builtin,
+            AsrKind::Whisper | AsrKind::Sherpa => Self::Builtin,
             AsrKind::Client => Self::Client,
             AsrKind::None => Self::None,
         }
@@ -84,7 +86,7 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_ASR")]
     pub asr: Option<AsrKind>,
 
-    /// The Whisper checkpoint: a folder or a Hugging Face id
+    /// The Whisper or sherpa-onnx model: a folder or a Hugging Face id
     #[arg(long, env = "DUPLEXD_ASR_MODEL", default_value = "openai/whisper-base")]
     pub asr_model: String,
 
@@ -108,11 +110,11 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_MAX_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
     pub max_calls: Option<u32>,
 
-    /// Of those, how many may use Whisper [default: 12 a thread]
-    #[arg(long, env = "DUPLEXD_MAX_WHISPER_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
-    pub max_whisper_calls: Option<u32>,
+    /// Of those, how many may use the built-in ASR [default: 12 a thread]
+    #[arg(long, env = "DUPLEXD_MAX_ASR_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
+    pub max_asr_calls: Option<u32>,
 
-    /// Threads for the engine, and as many again for Whisper [default: the CPUs available]
+    /// Threads for the engine, and as many again for the ASR [default: the CPUs available]
     #[arg(long, env = "DUPLEXD_THREADS")]
     pub threads: Option<NonZeroUsize>,
 

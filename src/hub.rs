@@ -53,6 +53,15 @@ impl ModelFiles {
         self.find(file)?.with_context(|| format!("{file} is missing"))
     }
 
+    /// The names of the files at the top, of which `known` must be one. The hub is asked only if those
+    /// that have been fetched are not `enough`.
+    pub fn list_beside(&self, known: &str, enough: impl Fn(&[String]) -> bool) -> Result<Vec<String>> {
+        let entries = fs::read_dir(self.get(known)?.with_file_name(""))?;
+        let local = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect::<Result<Vec<_>>>()?;
+        let (false, Self::Hub(_, repository)) = (enough(&local), self) else { return Ok(local) };
+        Ok(repository.info().send()?.siblings.into_iter().flatten().map(|file| file.rfilename).collect())
+    }
+
     pub fn fetch(&self, files: &[&str]) -> Result<()> {
         files.iter().try_for_each(|file| self.get(file).map(drop))
     }

@@ -52,12 +52,12 @@ impl Metrics {
             batch_size: by_pool("duplexd_batch_size", "The jobs in a batch", exponential_buckets(1.0, 2.0, 5)?)?,
             decision_latency: register_histogram!(
                 "duplexd_decision_latency_seconds",
-                "From reading a live chunk's last packet to its decision, any wait for Whisper included",
+                "From reading a live chunk's last packet to its decision, any wait for the ASR included",
                 seconds()?
             )?,
             events: counters("duplexd_events_total", "Events published", "kind", kinds)?,
             turns_ended: counters("duplexd_turns_ended_total", "Turns ended", "reason", reasons)?,
-            text_late: register_int_counter!("duplexd_text_late_total", "Chunks that went ahead of Whisper's text")?,
+            text_late: register_int_counter!("duplexd_text_late_total", "Chunks that went ahead of the ASR's text")?,
             subscriber_losses: register_int_counter!("duplexd_subscriber_losses_total", "Items that subscribers lost")?,
         })
     }

@@ -26,7 +26,7 @@ def episodes(sampler: Sampler, calls: list[Heard], rng: random.Random) -> Iterat
         episode = reworded(rng.choice(call.episodes), rng)
         spoken_s = sum(phrase.end - phrase.start for phrase in episode.phrases)
         if episode.kind != "sentence" or episode.phrases[-1].final_tune or spoken_s > CUT_SHORT_S:
-            yield from sampler.episode(call.blurred(episode, rng), sampler.worded(episode, rng), rng)
+            yield from sampler.episode(call, sampler.worded(episode, rng), rng)
 
 
 def read(pupil: Pupil, sampler: Sampler, steps: int, checkpoint: Path) -> None:

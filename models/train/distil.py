@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from tqdm import trange
 from transformers import WhisperModel
 
+from . import tune
 from .calls import Caller, Phrase
 from .encoder import CHUNK_FRAMES, FIRST_SOUND, LAYERS, TUNE, VECTOR_S, VOICE, WINDOW_FRAMES, Encoder, labels
-from .loop import autocast, fit, kept
+from .loop import fit, kept
 from .mel import CHUNK_SAMPLES, LEAD_FRAMES, log_mel
 from .utterance import RATE
 
@@ -22,10 +22,6 @@ HEARD_FRAMES = 160
 LAST_FRAMES = 24
 """Of those, the ones that hold the last syllable and the start of the pause."""
 PAUSE_S = 0.2
-PROBE_BATCHES = 200
-PROBE_PENALTY = 1.5
-"""So heavy that the probe is little more than the difference of two means. No lighter one suits other corpora."""
-TUNE_SPREAD = 2.0
 CROP_CHUNKS = 44
 CROPS = 4
 WINDOWS = 10
@@ -62,35 +58,6 @@ def _summary(states: list[Tensor]) -> Tensor:
     """How a phrase ended, beside how its speaker sounds."""
     normed = [functional.layer_norm(x.unflatten(1, (-1, 4)).mean(2), x.shape[2:]) for x in states[LAYERS:]]
     return torch.cat([part.mean(1) for x in normed for part in (x[:, -LAST_FRAMES // 4 :], x)], 1).float()
-
-
-def _probe(teacher: Teacher, caller: Caller) -> tuple[Tensor, Tensor]:
-    """The weights and the bias that give a summary's tune: how finished it sounds."""
-    rng, summaries, finished = random.Random(0), [], []
-    for _ in trange(PROBE_BATCHES, desc="probe", disable=None):
-        windows: list[Tensor] = []
-        while len(windows) < 24:
-            audio, episodes = caller.call(4, rng)
-            mel = log_mel(audio)
-            phrases = [phrase for episode in episodes for phrase in episode.phrases if phrase.kind == "sentence"]
-            windows += [_window(mel, phrase) for phrase in phrases]
-            finished += [float(phrase.final_tune) for phrase in phrases]
-        with autocast():
-            summaries.append(_summary(teacher.states(windows)))
-    x, y = torch.cat(summaries), torch.tensor(finished)
-    weights, bias = torch.zeros(x.shape[1], requires_grad=True), torch.zeros((), requires_grad=True)
-    standard, optimiser = (x - x.mean(0)) / x.std(0), torch.optim.LBFGS([weights, bias], max_iter=40)
-
-    def loss() -> float:
-        optimiser.zero_grad()
-        error = functional.binary_cross_entropy_with_logits(standard @ weights + bias, y)
-        torch.autograd.backward(total := error + PROBE_PENALTY * weights.square().sum())
-        return total.item()
-
-    optimiser.step(loss)
-    direction = weights.detach() / x.std(0)
-    direction *= TUNE_SPREAD / (x @ direction).std()
-    return direction, -(x @ direction).mean()
 
 
 class _Pupil(nn.Module):
@@ -137,7 +104,11 @@ def _batch(caller: Caller, rng: random.Random) -> tuple[Tensor, Tensor, list[tup
 
 def train(caller: Caller, steps: int, checkpoint: Path) -> Encoder:
     teacher = Teacher()
-    direction, bias = kept(checkpoint.with_name("probe"), lambda: _probe(teacher, caller))
+
+    def summarise(mel: Tensor, phrases: list[Phrase]) -> Tensor:
+        return _summary(teacher.states([_window(mel, phrase) for phrase in phrases]))
+
+    direction, mean = kept(checkpoint.with_name("probe"), lambda: tune.probe(caller, summarise))
     pupil = _Pupil(Encoder(teacher.whisper))
     positions = teacher.whisper.embed_positions.weight[:HEARD_FRAMES].detach()
     positions = positions - positions.mean(0)
@@ -158,7 +129,7 @@ def train(caller: Caller, steps: int, checkpoint: Path) -> Encoder:
         # The tune is to stand from when the voice stops until the shortest pause is over.
         after = (torch.arange(2 * CROP_CHUNKS) + 1) * VECTOR_S - torch.tensor([[phrase.end] for _, phrase in ended])
         standing = (after > 0.06) & (after < 0.4) & (cues[rows[:, 0], :, VOICE] == 0)
-        miss = log_odds[rows[:, 0], :, TUNE] - ((_summary(states) * direction).sum(1, keepdim=True) + bias)
+        miss = log_odds[rows[:, 0], :, TUNE] - ((_summary(states) - mean) * direction).sum(1, keepdim=True)
         wrong = functional.binary_cross_entropy_with_logits(log_odds, cues, reduction="none")
         return {
             "same layer": distance(copied + near, states[LAYERS]),
@@ -176,4 +147,5 @@ def train(caller: Caller, steps: int, checkpoint: Path) -> Encoder:
         for name, parameter in pupil.named_parameters()
     ]
     fit(pupil, losses, groups, steps, checkpoint)
+    tune.install(pupil.encoder, *kept(checkpoint.with_name("tune"), lambda: tune.probe_encoder(pupil.encoder, caller)))
     return pupil.encoder

@@ -24,7 +24,8 @@ CHUNK_FRAMES = 8
 WINDOW_FRAMES = 96
 """How far a layer attends, the current chunk included."""
 VOICE_HANGOVER_S = 0.06
-CUE_UNITS = 128
+CUE_DECAYS = [0, 0, 0.5, 0.7, 0.8, 0.87, 0.93, 0.97]
+UNITS_PER_DECAY = 16
 SOUNDS = [None, "sentence", "feedback", "answer", "filler"]
 VOICE, TUNE, FIRST_SOUND = range(3)
 CUES = FIRST_SOUND + len(SOUNDS)
@@ -36,15 +37,14 @@ class Cues(nn.Module):
 
     decay: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, decay: Tensor) -> None:
         super().__init__()
-        self.linear1, self.linear2 = nn.Linear(width, CUE_UNITS), nn.Linear(CUE_UNITS, CUES)
-        decays = torch.tensor([0, 0, 0.5, 0.7, 0.8, 0.87, 0.93, 0.97])
-        self.register_buffer("decay", decays.repeat_interleave(CUE_UNITS // len(decays)))
+        self.linear1, self.linear2 = nn.Linear(width, len(decay)), nn.Linear(len(decay), CUES)
+        self.register_buffer("decay", decay.float())
 
     def forward(self, vectors: Tensor) -> Tensor:
         """Log-odds."""
-        means = [torch.zeros(len(vectors), CUE_UNITS)]
+        means = [torch.zeros(len(vectors), len(self.decay))]
         for fresh in (self.linear1(vectors) * (1 - self.decay)).unbind(1):
             means.append(fresh.addcmul(means[-1], self.decay))
         log_odds: Tensor = self.linear2(torch.stack(means[1:], 1).relu())
@@ -62,7 +62,7 @@ class Encoder(nn.Module):
         self.position = nn.Parameter(torch.zeros(width))
         self.distance_bias = nn.Parameter(torch.zeros(LAYERS, heads, WINDOW_FRAMES + CHUNK_FRAMES - 1))
         self.layer_norm = nn.LayerNorm(width)
-        self.cues = Cues(width)
+        self.cues = Cues(width, torch.tensor(CUE_DECAYS).repeat_interleave(UNITS_PER_DECAY))
 
     def frames(self, mel: Tensor) -> Tensor:
         x = functional.gelu(self.conv2(functional.gelu(self.conv1((mel.clamp(min=MEL_FLOOR) + 4) / 4))))

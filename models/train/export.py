@@ -14,7 +14,7 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 from . import encoder as audio
 from . import sequences, vocabulary
 from .decoder import SHAPE, Decoder
-from .encoder import Encoder
+from .encoder import Cues, Encoder
 from .mel import MELS
 from .vocabulary import SPECIAL, Vocabulary
 
@@ -44,6 +44,7 @@ class Model:
             Decoder(meanings, shape).eval(),
             Vocabulary(Tokenizer.from_file(str(folder / "tokenizer.json")), meanings),
         )
+        model.encoder.cues = Cues(config["encoder"]["d_model"], tensors["encoder.cues.decay"])
         torch.nn.init.eye_(model.decoder.reader.weight)
         for part, module in model._parts().items():
             module.load_state_dict({name: tensors[f"{part}.{name}"] for name in module.state_dict()})

@@ -1,6 +1,6 @@
 """Training sequences, with text as a live ASR would deliver it.
 
-Whisper's text follows its schedule in `src/asr/whisper`.
+Whisper's text follows its schedule in `src/asr/builtin`.
 """
 
 import random
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from . import vocabulary as tokens
 from .calls import Episode, Phrase, spread
-from .encoder import CHUNK_S, TUNE, VOICE, VOICE_HANGOVER_S, Encoder
+from .encoder import CHUNK_S, VOICE, VOICE_HANGOVER_S, Encoder
 from .loop import autocast
 from .script import Script
 from .sequences import Chunk, Sequence, Vectors, interleave
@@ -22,7 +22,6 @@ from .vocabulary import BACKCHANNEL, COMPLETE, END, IDLE, INCOMPLETE, NONIDLE, P
 ASR_DELAY_CHUNKS = 1
 ASR_EARLY_CHUNKS = 2
 ASR_PERIOD_CHUNKS = 25
-TUNE_BLUR = 0.7
 AGENT_SPEAKS = {"feedback": 0.7, "answer": 0.55, None: 0.5}
 
 
@@ -41,15 +40,6 @@ class Heard:
 
     def voiced(self, at: int) -> bool:
         return bool(self.cues[at, 1, VOICE] > 0)
-
-    def blurred(self, episode: Episode, rng: random.Random) -> "Heard":
-        """With each phrase's tune off by as much as it is for speakers unlike those of the training data."""
-        cues = self.cues.copy()
-        for phrase in episode.phrases:
-            cues[_chunk_after(phrase.start) :, :, TUNE] = self.cues[_chunk_after(phrase.start) :, :, TUNE] + rng.gauss(
-                0, TUNE_BLUR
-            )
-        return replace(self, cues=cues)
 
 
 def _chunk_after(seconds: float) -> int:

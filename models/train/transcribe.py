@@ -16,7 +16,7 @@ BATCH = 16
 
 def transcribe(clips: list[Audio], name: str = "openai/whisper-base") -> Iterator[tuple[list[str], list[float]]]:
     """For each clip of up to `WINDOW_S`, the text of each token and its time in seconds."""
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer: Any = AutoTokenizer.from_pretrained(name)
     features = WhisperFeatureExtractor(chunk_length=WINDOW_S)
     model: Any = WhisperForConditionalGeneration.from_pretrained(name, attn_implementation="eager")
     model.config.max_source_positions = WINDOW_S * 50

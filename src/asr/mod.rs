@@ -1,9 +1,9 @@
 //! Where a call's words come from, and how hypotheses become the text that an engine is fed.
 
+pub mod builtin;
 mod client;
 mod delta;
 mod transcript;
-pub mod whisper;
 mod words;
 
 use std::pin::Pin;

@@ -110,7 +110,7 @@ impl Bench {
             }
             // A fresh process, so that its memory is this trial's alone.
             let limit = self.settings.max_calls.map_or(calls, |limit| limit as usize);
-            let limits = ["max-calls", "max-whisper-calls"].map(|flag| format!("--{flag}={limit}"));
+            let limits = ["max-calls", "max-asr-calls"].map(|flag| format!("--{flag}={limit}"));
             let mut sidecar = Sidecar::start(&[self.settings.model_flags(), limits.into()].concat())?;
             let server = Remote::new(&sidecar.address, &self.settings)?;
             let mut figures = load.trial(&server, calls, Some(&mut sidecar.process)).await?;

@@ -47,7 +47,7 @@ impl Replay {
     /// The decisions of each track in order. Later tracks run ahead while the first is read, as
     /// far as their queues allow. `eagerness` overrides the settings'.
     pub fn play(&self, tracks: Vec<Track>, eagerness: Option<f32>) -> impl Stream<Item = Decisions> {
-        let limits = [self.settings.max_calls, self.settings.max_whisper_calls].into_iter().flatten();
+        let limits = [self.settings.max_calls, self.settings.max_asr_calls].into_iter().flatten();
         let at_once = limits.fold(self.settings.threads(), |most, limit| most.min(limit as usize));
         stream::unfold((tracks.into_iter(), VecDeque::new()), move |(mut waiting, mut started)| async move {
             for track in waiting.by_ref().take(at_once - started.len()) {

@@ -14,7 +14,7 @@ pub enum CallError {
     #[error("the call id {0:?} is in use")]
     Duplicate(String),
     #[error("this server was started without the built-in ASR")]
-    NoWhisper,
+    NoAsr,
     #[error("a turn's transcript may be at most {0} bytes")]
     TooMuchText(usize),
     #[error("the server has its limit of {0} {1}")]

@@ -24,14 +24,12 @@ use self::{batcher::Batcher, call::Call, pipeline::Pipeline, switchboard::Switch
 use crate::{
     asr::{
         ClientText, Cue, NoText, Recognizer,
-        whisper::{Transcriber, Whisper, WhisperRecognizer},
+        builtin::{self, BuiltinRecognizer, Transcriber},
     },
     audio::{CHUNK_MS, CHUNK_SAMPLES, SAMPLE_RATE},
-    config::{AsrKind, MAX_CALLS, Settings},
+    config::{MAX_CALLS, Settings},
     engine::{self, Engine, interleaved::RELEASED_ID},
-    hub::ModelFiles,
     metrics::METRICS,
-    nn::Arithmetic,
     proto::{
         Asr, AudioFormat, CallConfig, CallRequest, Decision, Description, Encoding, SubscribeRequest,
         call_request::Input,
@@ -45,7 +43,7 @@ const DECISION_QUEUE: usize = 64;
 const JOBS_PER_CALL: usize = 16;
 /// The default limits, at which a thread is about half busy: see `docs/results.md`.
 const CALLS_PER_THREAD: usize = 128;
-const WHISPER_CALLS_PER_THREAD: usize = 12;
+const ASR_CALLS_PER_THREAD: usize = 12;
 /// No batch takes nearly this long on a machine that is working.
 const STUCK: Duration = Duration::from_secs(30);
 /// How long calls that are told to end have to do it.
@@ -68,7 +66,7 @@ pub struct Runtime {
     settings: Settings,
     engine: Arc<dyn Engine>,
     batcher: Batcher,
-    whisper: Option<Transcriber>,
+    transcriber: Option<Transcriber>,
     switchboard: Arc<Switchboard>,
     phase: watch::Sender<Phase>,
 }
@@ -82,35 +80,22 @@ impl Runtime {
         let limit =
             |given: Option<u32>, per_thread: usize| given.map_or(MAX_CALLS.min(threads * per_thread), |n| n as usize);
         let max_calls = limit(settings.max_calls, if engine.info().wide { 1 } else { CALLS_PER_THREAD });
-        let switchboard = Switchboard::new(max_calls, limit(settings.max_whisper_calls, WHISPER_CALLS_PER_THREAD));
+        let switchboard = Switchboard::new(max_calls, limit(settings.max_asr_calls, ASR_CALLS_PER_THREAD));
         let jobs = max_calls * JOBS_PER_CALL;
-        let whisper = if settings.asr() == AsrKind::Whisper {
-            let arithmetic = Arithmetic::choose(&settings)?;
-            let model = ModelFiles::new(&settings.asr_model).and_then(|files| Whisper::load(&files, arithmetic));
-            let model = model
-                .with_context(|| format!("cannot load `{}` (`--asr none` needs no download)", settings.asr_model))?;
-            Some(Transcriber::start(model, threads, jobs)?)
-        } else {
-            None
-        };
         Ok(Self {
+            transcriber: Transcriber::start(&settings, jobs)?,
             batcher: Batcher::start(engine.clone(), threads, jobs)?,
             switchboard: switchboard.into(),
             phase: watch::Sender::new(Phase::Serving),
             settings,
             engine,
-            whisper,
         })
     }
 
     /// Downloads what [`Self::load`] would.
     pub fn pull(settings: &Settings) -> Result<()> {
         engine::pull(settings).with_context(|| format!("cannot pull `{}`", settings.model))?;
-        if settings.asr() == AsrKind::Whisper {
-            let fetched = ModelFiles::new(&settings.asr_model).and_then(|files| files.fetch(&Whisper::FILES));
-            fetched.with_context(|| format!("cannot pull `{}`", settings.asr_model))?;
-        }
-        Ok(())
+        builtin::pull(settings).with_context(|| format!("cannot pull `{}`", settings.asr_model))
     }
 
     /// Runs a chunk through each model, so that the first call finds their memory in place.
@@ -125,7 +110,7 @@ impl Runtime {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.batcher.longest_step() < STUCK && self.whisper.iter().all(|whisper| whisper.longest_step() < STUCK)
+        self.batcher.longest_step() < STUCK && self.transcriber.iter().all(|asr| asr.longest_step() < STUCK)
     }
 
     /// A full server is ready: to say otherwise would take the agent beside it out of service too.
@@ -194,8 +179,8 @@ impl Runtime {
         };
         let recognizer: Box<dyn Recognizer> = match asr {
             Asr::Builtin => {
-                let whisper = self.whisper.clone().ok_or(CallError::NoWhisper)?;
-                Box::new(WhisperRecognizer::new(whisper, &language, config.recorded)?)
+                let transcriber = self.transcriber.clone().ok_or(CallError::NoAsr)?;
+                Box::new(BuiltinRecognizer::new(transcriber, &language, config.recorded)?)
             }
             Asr::Client => Box::new(ClientText::default()),
             Asr::None | Asr::Unspecified => Box::new(NoText),

@@ -27,25 +27,25 @@ struct Calls {
     /// Subscribed to, but not yet begun.
     awaited: HashMap<String, Feed>,
     live: HashMap<String, Feed>,
-    with_whisper: usize,
+    transcribed: usize,
     ended: VecDeque<(String, Feed)>,
 }
 
 pub struct Switchboard {
     calls: Mutex<Calls>,
     pub max_calls: usize,
-    max_whisper_calls: usize,
+    max_asr_calls: usize,
     active: watch::Sender<usize>,
     everything: Feed,
     subscribers: Arc<Semaphore>,
 }
 
 impl Switchboard {
-    pub fn new(max_calls: usize, max_whisper_calls: usize) -> Self {
+    pub fn new(max_calls: usize, max_asr_calls: usize) -> Self {
         METRICS.calls_limit.set(max_calls as i64);
         let subscribers = Arc::new(Semaphore::new(max_calls * SUBSCRIBERS_PER_CALL));
         let (calls, active) = Default::default();
-        Self { calls, max_calls, max_whisper_calls, active, everything: Feed::new(KEPT_OF_ALL), subscribers }
+        Self { calls, max_calls, max_asr_calls, active, everything: Feed::new(KEPT_OF_ALL), subscribers }
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
@@ -66,7 +66,7 @@ impl Switchboard {
     }
 
     /// Holds a place and an id, made up if `id` is empty, for as long as the line lives.
-    pub fn connect(self: &Arc<Self>, id: String, whisper: bool) -> Result<Line, CallError> {
+    pub fn connect(self: &Arc<Self>, id: String, transcribed: bool) -> Result<Line, CallError> {
         check_id(&id)?;
         let id = if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id };
         let mut calls = self.calls();
@@ -76,14 +76,14 @@ impl Switchboard {
         if calls.live.len() >= self.max_calls {
             return Err(CallError::Full(self.max_calls, "calls"));
         }
-        if whisper && calls.with_whisper >= self.max_whisper_calls {
-            return Err(CallError::Full(self.max_whisper_calls, "calls that use Whisper"));
+        if transcribed && calls.transcribed >= self.max_asr_calls {
+            return Err(CallError::Full(self.max_asr_calls, "calls that use the built-in ASR"));
         }
         let feed = calls.awaited.remove(&id).unwrap_or_else(|| Feed::new(KEPT_PER_CALL));
         calls.live.insert(id.clone(), feed.clone());
-        calls.with_whisper += usize::from(whisper);
+        calls.transcribed += usize::from(transcribed);
         self.count(&calls);
-        Ok(Line { switchboard: self.clone(), id, feed, whisper })
+        Ok(Line { switchboard: self.clone(), id, feed, transcribed })
     }
 
     pub fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, CallError> {
@@ -121,7 +121,7 @@ pub struct Line {
     switchboard: Arc<Switchboard>,
     id: String,
     feed: Feed,
-    whisper: bool,
+    transcribed: bool,
 }
 
 impl Line {
@@ -154,7 +154,7 @@ impl Drop for Line {
         let mut calls = self.switchboard.calls();
         self.send(Item::CallEnded(CallEnded { call_id: self.id.clone() }));
         calls.live.remove(&self.id);
-        calls.with_whisper -= usize::from(self.whisper);
+        calls.transcribed -= usize::from(self.transcribed);
         self.switchboard.count(&calls);
         if calls.ended.len() == KEPT_ENDED_CALLS {
             calls.ended.pop_front();

@@ -108,7 +108,7 @@ impl From<CallError> for Status {
             CallError::NoConfig(_) => Code::DeadlineExceeded,
             CallError::Duplicate(_) => Code::AlreadyExists,
             CallError::Draining => Code::Unavailable,
-            CallError::NoWhisper => Code::FailedPrecondition,
+            CallError::NoAsr => Code::FailedPrecondition,
             CallError::TooMuchText(_) => Code::OutOfRange,
             CallError::Full(..) | CallError::Unread(_) => Code::ResourceExhausted,
             CallError::Input(error) => {

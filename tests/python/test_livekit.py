@@ -3,12 +3,13 @@
 import asyncio
 import time
 
-from duplexd import Sidecar
-from duplexd.livekit import TURN_HANDLING, DuplexdAgent
 from livekit import rtc
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, AgentSession, llm, stt
 from livekit.agents.voice import io
 from scene import PACKET_MS, RESULTS, Scene
+
+from duplexd import Sidecar
+from duplexd.livekit import TURN_HANDLING, DuplexdAgent
 
 
 class Stream(stt.RecognizeStream):

@@ -14,6 +14,7 @@ import pytest
 import soundfile
 import websockets
 from conftest import BINARY, ROOT, SAMPLE, SPEECH, pcm
+
 from duplexd import Call, Sidecar
 
 

@@ -2,8 +2,6 @@
 
 import asyncio
 
-from duplexd import Sidecar
-from duplexd.pipecat import DuplexdProcessor
 from pipecat.frames.frames import (
     InputAudioRawFrame,
     InterimTranscriptionFrame,
@@ -22,6 +20,9 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.turns.user_turn_strategies import ExternalUserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 from scene import PACKET_MS, RESULTS, Scene
+
+from duplexd import Sidecar
+from duplexd.pipecat import DuplexdProcessor
 
 
 class Stt(FrameProcessor):

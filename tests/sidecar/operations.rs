@@ -59,7 +59,7 @@ async fn at_the_drain_deadline_turns_are_ended_and_everyone_is_told_why() {
 
 #[tokio::test]
 async fn a_full_server_refuses_at_once_stays_ready_and_frees_each_place() {
-    let server = Server::start(&["--max-calls", "2", "--max-whisper-calls", "1"]).await;
+    let server = Server::start(&["--max-calls", "2", "--max-asr-calls", "1"]).await;
     let whisper = server.open(config("a", Asr::Builtin)).await;
     assert_eq!(refusal(&server, config("b", Asr::Builtin)).await, Code::ResourceExhausted);
     let plain = server.open(config("b", Asr::None)).await;

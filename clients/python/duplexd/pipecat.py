@@ -32,7 +32,7 @@ class DuplexdProcessor(FrameProcessor):
         self._sidecar = sidecar
         self._reader: asyncio.Task[None] | None = None
 
-    async def setup(self, setup: FrameProcessorSetup) -> None:
+    async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
         self.call = Call(setup.audio_in_sample_rate, self._sidecar, asr="client")
         self._gate = Gate[Frame](self.call)

@@ -1,22 +1,32 @@
 //! The built-in ASR. It runs on its own threads while the call goes on, and text asked for at one
 //! chunk enters a fixed number of chunks later, so that a file and a live call agree.
 
-mod model;
 mod schedule;
+#[cfg(feature = "sherpa")]
+mod sherpa;
+mod whisper;
 
-use std::{collections::VecDeque, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use anyhow::{Result, anyhow};
-pub use model::Whisper;
+use anyhow::{Context, Result, anyhow, bail};
 use schedule::{Request, Schedule};
 use tokio::{
     sync::oneshot::Receiver,
     time::{Instant, timeout_at},
 };
 
+use self::whisper::Whisper;
 use super::{Cue, Recognized, Recognizer};
 use crate::{
     audio::CHUNK_MS,
+    config::{AsrKind, Settings},
+    hub::ModelFiles,
+    nn::Arithmetic,
     proto::Transcript,
     stages::Stage,
     workers::{Crew, Urgency, Workers},
@@ -28,34 +38,67 @@ const PATIENCE_CHUNKS: u64 = 12;
 /// The wall-clock wait for the last words of a live turn that is cut short.
 const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
+/// Transcribes one stretch of speech, again and again as it grows.
+type Segment = Box<dyn FnMut(&Request) -> String + Send>;
+
+trait SpeechModel: Send + Sync {
+    /// Fails only for a language that the model lacks.
+    fn segment(self: Arc<Self>, language: &str) -> Result<Segment>;
+}
+
 struct Job {
-    samples: Vec<f32>,
-    prompt: Vec<u32>,
-    /// A draft going in, and the transcript coming out.
-    tokens: Vec<u32>,
+    segment: Arc<Mutex<Segment>>,
+    request: Request,
     text: String,
 }
 
 /// The model and its threads, which all calls share.
 #[derive(Clone)]
 pub struct Transcriber {
-    model: Arc<Whisper>,
+    model: Arc<dyn SpeechModel>,
     workers: Workers<Job>,
 }
 
+const NO_SHERPA: &str = "`--asr sherpa` needs a duplexd built with `--features sherpa`";
+
+fn load(settings: &Settings) -> Result<Option<Arc<dyn SpeechModel>>> {
+    let files = || ModelFiles::new(&settings.asr_model);
+    Ok(Some(match settings.asr() {
+        AsrKind::Whisper => Arc::new(Whisper::load(&files()?, Arithmetic::choose(settings)?)?),
+        #[cfg(feature = "sherpa")]
+        AsrKind::Sherpa => sherpa::load(&files()?)?,
+        AsrKind::Client | AsrKind::None => return Ok(None),
+        #[allow(unreachable_patterns)]
+        AsrKind::Sherpa => bail!(NO_SHERPA),
+    }))
+}
+
+/// Downloads what [`Transcriber::start`] would.
+pub fn pull(settings: &Settings) -> Result<()> {
+    let files = || ModelFiles::new(&settings.asr_model);
+    match settings.asr() {
+        AsrKind::Whisper => files()?.fetch(&Whisper::FILES),
+        #[cfg(feature = "sherpa")]
+        AsrKind::Sherpa => sherpa::pull(&files()?),
+        AsrKind::Client | AsrKind::None => Ok(()),
+        #[allow(unreachable_patterns)]
+        AsrKind::Sherpa => bail!(NO_SHERPA),
+    }
+}
+
 impl Transcriber {
-    pub fn start(model: Whisper, workers: usize, capacity: usize) -> Result<Self> {
-        let model = Arc::new(model);
-        let whisper = model.clone();
-        let transcribe = move |jobs: &mut [Job]| {
-            for job in &mut *jobs {
-                job.tokens = Stage::Asr.time(|| whisper.transcribe(&job.samples, &job.prompt, &job.tokens));
-                job.text = whisper.text(&job.tokens);
+    /// `None` if the settings call for no built-in ASR.
+    pub fn start(settings: &Settings, capacity: usize) -> Result<Option<Self>> {
+        let explain = || format!("cannot load the ASR `{}` (`--asr none` needs no download)", settings.asr_model);
+        let Some(model) = load(settings).with_context(explain)? else { return Ok(None) };
+        let transcribe = |jobs: &mut [Job]| {
+            for Job { segment, request, text } in &mut *jobs {
+                *text = Stage::Asr.time(|| segment.lock().expect("a call ends when its ASR panics")(request));
             }
             vec![true; jobs.len()]
         };
-        let crew = Crew { name: "whisper", workers, width: 1, max_batch: 1, capacity };
-        Ok(Self { model, workers: Workers::start(crew, transcribe)? })
+        let crew = Crew { name: "asr", workers: settings.threads(), width: 1, max_batch: 1, capacity };
+        Ok(Some(Self { model, workers: Workers::start(crew, transcribe)? }))
     }
 
     pub fn longest_step(&self) -> Duration {
@@ -72,44 +115,46 @@ struct Asked {
     done: Option<Job>,
 }
 
-pub struct WhisperRecognizer {
-    workers: Workers<Job>,
-    prompt: Vec<u32>,
+pub struct BuiltinRecognizer {
+    transcriber: Transcriber,
+    language: String,
+    segment: Option<Arc<Mutex<Segment>>>,
     recorded: bool,
     urgency: Urgency,
     schedule: Schedule,
     /// The index of the next chunk.
     chunk: u64,
     asked: VecDeque<Asked>,
-    draft: Vec<u32>,
 }
 
 fn failed() -> anyhow::Error {
-    anyhow!("Whisper is overloaded or has failed")
+    anyhow!("the built-in ASR is overloaded or has failed")
 }
 
-impl WhisperRecognizer {
-    pub fn new(Transcriber { model, workers }: Transcriber, language: &str, recorded: bool) -> Result<Self> {
-        let prompt = model.prompt(language)?;
-        let (urgency, schedule, asked, draft) = Default::default();
-        Ok(Self { workers, prompt, recorded, urgency, schedule, chunk: 0, asked, draft })
+impl BuiltinRecognizer {
+    pub fn new(transcriber: Transcriber, language: &str, recorded: bool) -> Result<Self> {
+        let segment = Some(Arc::new(transcriber.model.clone().segment(language)?.into()));
+        let (urgency, schedule, asked) = Default::default();
+        Ok(Self { transcriber, language: language.into(), segment, recorded, urgency, schedule, chunk: 0, asked })
     }
 
-    fn ask(&mut self, Request { samples, is_final }: Request) {
+    fn ask(&mut self, request: Request) {
+        let open = || self.transcriber.model.clone().segment(&self.language).expect("it had this language before");
+        let (segment, is_final) = (self.segment.take().unwrap_or_else(|| Arc::new(open().into())), request.is_final);
+        self.segment = (!is_final).then(|| segment.clone());
         // This request covers the same audio, so an overdue interim one is no longer worth running.
         self.asked.retain(|asked| asked.is_final || asked.due_chunk > self.chunk);
-        let job = Job { samples, prompt: self.prompt.clone(), tokens: self.draft.clone(), text: String::new() };
         self.asked.push_back(Asked {
             is_final,
             due_chunk: self.chunk + DELAY_CHUNKS,
             deadline: Instant::now() + Duration::from_millis(DELAY_CHUNKS * CHUNK_MS),
-            receiver: self.workers.run(job, self.urgency),
+            receiver: self.transcriber.workers.run(Job { segment, request, text: String::new() }, self.urgency),
             done: None,
         });
     }
 }
 
-impl Recognizer for WhisperRecognizer {
+impl Recognizer for BuiltinRecognizer {
     fn is_awaited(&self) -> bool {
         self.asked.iter().any(|asked| asked.due_chunk <= self.chunk && asked.done.is_none())
     }
@@ -132,7 +177,6 @@ impl Recognizer for WhisperRecognizer {
         while let Some(asked) = self.asked.front_mut().filter(|asked| asked.due_chunk <= self.chunk) {
             let Some(job) = asked.done.take() else { return Recognized { results, late: true } };
             results.push(Transcript { text: job.text, is_final: asked.is_final });
-            self.draft = if asked.is_final { Vec::new() } else { job.tokens };
             self.asked.pop_front();
         }
         Recognized { results, late: false }
@@ -162,6 +206,6 @@ impl Recognizer for WhisperRecognizer {
     fn end_turn(&mut self) {
         self.schedule.end_turn();
         self.asked.clear();
-        self.draft.clear();
+        self.segment = None;
     }
 }

@@ -1,11 +1,15 @@
-//! When to run Whisper, and on what audio. It is too dear for every chunk, so it runs at each
+//! When to run the ASR, and on what audio. It is too dear for every chunk, so it runs at each
 //! pause, early in speech over the agent, and now and then in long speech.
 //!
 //! The built-in model is trained on this schedule: see `models/train/sampler.py`.
 
-use super::model::WINDOW_SAMPLES;
-use crate::{asr::Cue, audio::CHUNK_SAMPLES};
+use crate::{
+    asr::Cue,
+    audio::{CHUNK_SAMPLES, SAMPLE_RATE},
+};
 
+/// The most audio in one request, which bounds how long it takes.
+pub const WINDOW_SAMPLES: usize = 10 * SAMPLE_RATE as usize;
 const EARLY_CHUNKS: usize = 2;
 const PERIOD_CHUNKS: usize = 25;
 /// The chunks kept from before a sound was noticed.
@@ -18,6 +22,8 @@ const FULL_CHUNKS: usize = WINDOW_SAMPLES / CHUNK_SAMPLES - 2;
 pub struct Request {
     pub samples: Vec<f32>,
     pub is_final: bool,
+    /// It does not stop in the middle of speech.
+    pub paused: bool,
 }
 
 struct Chunk {
@@ -45,7 +51,7 @@ impl Schedule {
         }
         let period = if cue.agent_speaking && !self.asked { EARLY_CHUNKS } else { PERIOD_CHUNKS };
         if !voiced || (!busy && (cue.wants_text || self.unheard >= period)) {
-            requests.extend(self.flush(&[]));
+            requests.extend(self.flush(&[]).map(|request| Request { paused: !voiced, ..request }));
         }
         requests
     }
@@ -57,7 +63,7 @@ impl Schedule {
         }
         self.asked = true;
         let samples = self.segment.iter().flat_map(|chunk| &chunk.samples).chain(last_samples).copied().collect();
-        Some(Request { samples, is_final: false })
+        Some(Request { samples, is_final: false, paused: true })
     }
 
     /// Forgets the turn, keeping only silence to lead into the next.
@@ -77,8 +83,11 @@ impl Schedule {
         let closed: Vec<Chunk> = self.segment.drain(..=last).collect();
         self.unheard = self.segment.iter().filter(|chunk| chunk.voiced).count();
         let spoken = closed.iter().any(|chunk| chunk.voiced);
-        spoken
-            .then(|| Request { samples: closed.into_iter().flat_map(|chunk| chunk.samples).collect(), is_final: true })
+        spoken.then(|| Request {
+            samples: closed.into_iter().flat_map(|chunk| chunk.samples).collect(),
+            is_final: true,
+            paused: true,
+        })
     }
 }
 

@@ -3,10 +3,13 @@
 //! Stock checkpoints repeat themselves if their window is cut short, so the silence that fills it
 //! is kept, but thinly: a few frames stand for the rest, and attention counts each many times.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
+use super::{Segment, SpeechModel, schedule::WINDOW_SAMPLES};
 use crate::{
     audio::{Mel, SAMPLE_RATE},
     hub::ModelFiles,
@@ -17,8 +20,6 @@ use crate::{
     },
 };
 
-/// The most audio in one request, which bounds how long it takes.
-pub const WINDOW_SAMPLES: usize = 10 * SAMPLE_RATE as usize;
 const FRAME_SAMPLES: usize = 2 * Mel::HOP;
 /// The frames of silence that follow the audio one by one, and those that stand for all the rest.
 const NEAR_SILENCE: usize = 12;
@@ -147,7 +148,7 @@ impl Whisper {
     }
 
     /// The tokens that ask for a transcript in this language.
-    pub fn prompt(&self, language: &str) -> Result<Vec<u32>> {
+    fn prompt(&self, language: &str) -> Result<Vec<u32>> {
         ensure!(self.multilingual || language == "en", "this Whisper checkpoint knows only English");
         let task: &[&str] = if self.multilingual { &[language, "transcribe"] } else { &[] };
         [&["startoftranscript"], task, &["notimestamps"]]
@@ -159,7 +160,7 @@ impl Whisper {
 
     /// Transcribes up to [`WINDOW_SAMPLES`]. `draft` is a guess at the result: as much of it as is
     /// right costs one pass in all, not one for each token.
-    pub fn transcribe(&self, samples: &[f32], prompt: &[u32], draft: &[u32]) -> Vec<u32> {
+    fn transcribe(&self, samples: &[f32], prompt: &[u32], draft: &[u32]) -> Vec<u32> {
         let (mut audio, silence) = self.encode(samples);
         let mut text: Vec<_> = self.decoder.iter().map(|layer| layer.layer.cache()).collect();
         let limit = prompt.len() + MAX_TOKENS.min(8 + samples.len() * TOKENS_PER_SECOND / SAMPLE_RATE as usize);
@@ -185,10 +186,6 @@ impl Whisper {
         tokens.into_iter().take(limit).skip(prompt.len()).filter(|&id| id != self.end).collect()
     }
 
-    pub fn text(&self, tokens: &[u32]) -> String {
-        self.tokenizer.decode(tokens, true).expect("any tokens decode, if only to replacement characters")
-    }
-
     /// The audio's keys and values for each decoder layer.
     fn encode(&self, samples: &[f32]) -> (Vec<KeyValues>, Silence) {
         let near = samples.len() / FRAME_SAMPLES + NEAR_SILENCE;
@@ -209,6 +206,16 @@ impl Whisper {
             cache
         };
         (self.decoder.iter().map(project).collect(), silence)
+    }
+}
+
+impl SpeechModel for Whisper {
+    fn segment(self: Arc<Self>, language: &str) -> Result<Segment> {
+        let (prompt, mut tokens) = (self.prompt(language)?, Vec::new());
+        Ok(Box::new(move |request| {
+            tokens = self.transcribe(&request.samples, &prompt, &tokens);
+            self.tokenizer.decode(&tokens, true).expect("any tokens decode, if only to replacement characters")
+        }))
     }
 }
 
