@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -51,16 +52,17 @@ def transcripts(folder: Path, clips: list[Clip]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     spoken = [audio[: int(min(label["speech"][-1][1] + 0.5, WINDOW_S) * RATE)] for label, audio in clips]
     for (label, _), (pieces, times) in zip(clips, transcribe(spoken, "openai/whisper-small"), strict=True):
+        # A token's time is near its start, so a word is taken to last until the next one.
+        starts = [at for at, piece in enumerate(pieces) if piece.startswith(" ")]
         sent: dict[int, float] = {}
-        for at in (at for at, piece in enumerate(pieces) if any(map(str.isalnum, piece))):
-            middle = (times[at - 1] + times[at]) / 2
-            _, end = min(label["speech"], key=lambda span: max(span[0] - middle, middle - span[1]))
-            sent[at] = max([min(times[at], end) + LAG_S, *sent.values()])
+        for at, following in pairwise([*starts, len(pieces)]):
+            _, end = min(label["speech"], key=lambda span: max(span[0] - times[at] - 0.2, times[at] - span[1]))
+            sent[following] = max([min([end, *times[following : following + 1]]) + LAG_S, *sent.values()])
         last = max(sent, default=0)
         lines = [
             {
                 "audio_ms": round(1000 * time),
-                "text": "".join(pieces[: None if at == last else at + 1]),
+                "text": "".join(pieces[:at]),
                 "final": at == last,
             }
             for at, time in sent.items()

@@ -9,7 +9,7 @@ use duplexd::{
     audio::{AudioFile, Chunker, Mel, SAMPLE_RATE},
     hub::ModelFiles,
     nn::{
-        Arithmetic, Matrix, Qwen3, Qwen3Config, Table, Weights, argmax,
+        Arithmetic, Codebook, Matrix, Qwen3, Qwen3Config, Table, Weights, argmax,
         whisper::{EncoderConfig, Layer, Stem, encode},
     },
 };
@@ -31,8 +31,9 @@ fn top_tokens(text: &str, arithmetic: Arithmetic) -> Result<Vec<usize>> {
     let mut config: Qwen3Config = serde_json::from_value(config)?;
     config.llama = true;
     let weights = Weights::open(&files.get("model.safetensors")?, arithmetic)?.at("model");
-    let table = Table::new(config.load_embeddings(&weights)?, None, &weights.arithmetic)?;
-    let decoder = Qwen3::load(&weights, config)?;
+    let embeddings = config.load_embeddings(&weights)?;
+    let (decoder, hidden) = Qwen3::load(&weights, config, &embeddings)?;
+    let table = Table::new(embeddings, None, &weights.arithmetic, Some(&hidden))?;
     let encoded = files.tokenizer("tokenizer.json")?.encode(text, false).map_err(anyhow::Error::from_boxed)?;
     let read = |ids: &[u32]| {
         let x = Matrix::new(decoder.width(), ids.iter().flat_map(|&id| table.row(id as usize)).collect());
@@ -60,20 +61,20 @@ fn vectors(audio: &[f32], arithmetic: Arithmetic) -> Result<Matrix> {
     Ok(vectors)
 }
 
-fn nearest(vectors: &Matrix, codes: &Matrix, arithmetic: &Arithmetic) -> Result<Vec<usize>> {
-    Ok(Table::of_codes(codes.clone(), arithmetic)?.score(vectors).rows().map(argmax).collect())
-}
-
-fn report(name: &str, exact: &[usize], fast: &[usize]) {
-    let same = exact.iter().zip(fast).filter(|(exact, fast)| exact == fast).count();
-    println!("{name}: {:.2}% of {}", 100.0 * same as f64 / exact.len() as f64, exact.len());
+fn report(name: &str, choose: impl Fn(Arithmetic) -> Result<Vec<usize>>) -> Result<()> {
+    let exact = choose(Arithmetic::F32)?;
+    for way in [false, true].map(|fast| Arithmetic::Int8 { planes: 1, fast }.fine()) {
+        let same = choose(way.clone())?.iter().zip(&exact).filter(|(found, exact)| found == exact).count();
+        println!("{}, {name}: {:.2}% of {}", way.precision(), 100.0 * same as f64 / exact.len() as f64, exact.len());
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
     ensure!(arguments.len() > 1, "usage: cargo bench --bench fidelity -- TEXT_FILE AUDIO_FILE...");
     let text = fs::read_to_string(&arguments[0])?;
-    report("top-1 tokens", &top_tokens(&text, Arithmetic::F32)?, &top_tokens(&text, Arithmetic::INT8.fine())?);
+    report("top-1 tokens", |way| top_tokens(&text, way))?;
 
     let mut audio = Vec::new();
     for path in &arguments[1..] {
@@ -87,8 +88,6 @@ fn main() -> Result<()> {
     // The codebook is drawn from the first half of the audio, and the second half is coded.
     let (drawn, coded) = audio.split_at(audio.len() / 2);
     let codes = vectors(drawn, Arithmetic::F32)?;
-    let [exact, fast] =
-        [Arithmetic::F32, Arithmetic::INT8].map(|way| nearest(&vectors(coded, way.clone())?, &codes, &way));
-    report(&format!("nearest of {} codes", codes.height()), &exact?, &fast?);
-    Ok(())
+    let nearest = |way| Ok(Codebook::new(codes.clone(), &way)?.nearest(vectors(coded, way)?));
+    report(&format!("nearest of {} codes", codes.height()), nearest)
 }

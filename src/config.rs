@@ -25,6 +25,8 @@ pub enum Device {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Precision {
     Int8,
+    /// Faster for the released model, but it changes some of its answers
+    Int8Fast,
     F32,
 }
 

@@ -14,7 +14,7 @@ from .calls import Caller
 from .loop import kept
 from .losses import Pupil
 from .sampler import Heard, Sampler
-from .script import Phrases, Script
+from .script import Script
 from .utterance import Kind, Utterance
 
 # What one batch of synthesis holds, and how many batches are made.
@@ -36,7 +36,7 @@ LESSON_TURNS = 8000
 ENCODER_STEPS = 4000
 HEARD_HOURS = 12
 TEXT_STEPS = 5000
-CALL_STEPS = 1600
+CALL_STEPS = 2000
 
 
 class Recipe:
@@ -48,16 +48,12 @@ class Recipe:
         return kept(self.work / "turns", partial(text.read_turns, self.data / "text"))
 
     @cached_property
-    def paused(self) -> list[tuple[Phrases, list[float]]]:
-        return kept(self.work / "pauses", partial(text.read_pauses, self.data / "text"))
-
-    @cached_property
     def sampler(self) -> Sampler:
         lessons = []
         for batch in trange(LESSON_BATCHES, desc="lessons", disable=None):
             turns = [text.words(turn) for turn in self.turns[batch * LESSON_TURNS :][:LESSON_TURNS]]
             lessons += kept(self.work / f"lessons/{batch}", partial(teacher.teach, turns))
-        script = Script(self.turns, lessons, [phrases for phrases, _ in self.paused])
+        script = Script(self.turns, lessons)
         return Sampler(vocabulary.borrow(self.turns), script, self.turns, lessons)
 
     @cached_property
@@ -73,7 +69,7 @@ class Recipe:
             sources[f"voices-{seed}"] = partial(synthesis.synthesise, self.turns, self.kokoro_voices, plan, seed)
         speech = [utterance for name, make in sources.items() for utterance in kept(self.work / "speech" / name, make)]
         noises = [(row["kind"], audio) for row, audio in recordings.read(self.data / "noise")]
-        return Caller(speech, noises, [pause for _, pauses in self.paused for pause in pauses])
+        return Caller(speech, noises, text.read_pauses(self.data / "text"))
 
     @cached_property
     def encoder(self) -> encoder.Encoder:

@@ -52,6 +52,8 @@ class Phrase:
     final_tune: bool
     words: list[Word]
     """Empty where they are unknown."""
+    ending: float | None = None
+    """A language model's probability that the sentence ends with these words."""
 
     def moved(self, by: float, stretch: float) -> "Phrase":
         words = [(by + end * stretch, word) for end, word in self.words]

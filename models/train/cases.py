@@ -6,6 +6,7 @@ Run from the repository's root: `python -m models.train.cases KOKORO_VOICES`.
 import json
 import random
 import sys
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,9 @@ INTERRUPTIONS = {
 
 def main() -> None:
     piper, kokoro, rng = Piper("en_GB-cori-high"), Kokoro(), random.Random(0)
-    george = Path(sys.argv[1]) / "bm_george.bin"
+
+    def speak(text: str, voice: Path) -> Audio:
+        return kokoro.say(piper.phonemes(text, rng), 1, voice)
 
     def hesitate(script: list[Any]) -> list[Audio | float]:
         """A fragment said on its own would end on a finished tune, so pauses are cut into one whole sentence."""
@@ -67,15 +70,14 @@ def main() -> None:
         soundfile.write(path, soxr.resample(audio, RATE, rate), rate, format="OGG", subtype="OPUS")
         return spans
 
-    voices = {
-        "cori": lambda text: piper.say(piper.phonemes(text, rng), 1)[0],
-        "george": lambda text: kokoro.say(piper.phonemes(text, rng), 1, george),
-    }
-    turns, overlap = [], []
+    turns: list[dict[str, Any]] = []
+    overlap: list[dict[str, Any]] = []
     for name, script in HESITANT.items():
         speech = write(FOLDER / f"turns/{name}.opus", hesitate(list(script)), RATE)
         turns.append({"file": f"{name}.opus", "source": "hesitant", "speech": speech})
-    for voice, say in voices.items():
+    # Piper slurs a word said alone.
+    for voice, file in {"emma": "bf_emma.bin", "george": "bm_george.bin"}.items():
+        say = partial(speak, voice=Path(sys.argv[1]) / file)
         for name, text in ANSWERS.items():
             speech = write(FOLDER / f"turns/{name}-{voice}.opus", [say(text)], 8000)
             turns.append({"file": f"{name}-{voice}.opus", "source": "phone", "speech": speech})

@@ -8,11 +8,8 @@ from torch import Tensor
 
 from .loop import fit
 from .losses import Pupil
-from .sampler import Heard, Sampler, reworded
+from .sampler import Heard, Sampler
 from .sequences import Sequence
-
-# A sentence may stop on an unfinished tune, but one that does so this soon was only cut short.
-CUT_SHORT_S = 1.8
 
 
 def texts(sampler: Sampler, rng: random.Random) -> Iterator[Sequence]:
@@ -23,10 +20,8 @@ def texts(sampler: Sampler, rng: random.Random) -> Iterator[Sequence]:
 def episodes(sampler: Sampler, calls: list[Heard], rng: random.Random) -> Iterator[Sequence]:
     while True:
         call = rng.choice(calls)
-        episode = reworded(rng.choice(call.episodes), rng)
-        spoken_s = sum(phrase.end - phrase.start for phrase in episode.phrases)
-        if episode.kind != "sentence" or episode.phrases[-1].final_tune or spoken_s > CUT_SHORT_S:
-            yield from sampler.episode(call, sampler.worded(episode, rng), rng)
+        episode = sampler.worded(rng.choice(call.episodes), rng)
+        yield from sampler.episode(call.confused(rng) if rng.random() < 0.35 else call, episode, rng)
 
 
 def read(pupil: Pupil, sampler: Sampler, steps: int, checkpoint: Path) -> None:

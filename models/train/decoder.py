@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 from transformers import Qwen3Config, Qwen3Model
 
 from .encoder import CUES
-from .sequences import AUDIO, NO_TARGET, Sequence, Taught
+from .sequences import AUDIO, NO_TARGET, Sequence, Vectors
 from .vocabulary import SPECIAL, STATES
 
 SHAPE = {
@@ -50,7 +51,8 @@ class Pass:
     """Of the five states."""
     targets: Tensor
     weights: Tensor
-    taught: dict[int, Taught]
+    endings: dict[int, float]
+    states: dict[int, Vectors]
 
 
 def pack(sequences: Iterator[Sequence], tokens: int, row_tokens: int) -> Rows:
@@ -75,10 +77,10 @@ def pack(sequences: Iterator[Sequence], tokens: int, row_tokens: int) -> Rows:
 class Decoder(nn.Module):
     def __init__(self, meanings: Tensor, shape: dict[str, Any]) -> None:
         super().__init__()
-        self.config = Qwen3Config(
-            vocab_size=len(SPECIAL), initializer_range=0.035, attn_implementation="eager", **shape
-        )
+        self.config = Qwen3Config(vocab_size=len(SPECIAL), initializer_range=0.035, **shape)
         self.llm = Qwen3Model(self.config)
+        # On a CPU, the fused attention is slower to train.
+        self.llm.set_attn_implementation("eager")
         nn.init.normal_(self.llm.embed_tokens.weight, std=0.15)
         self.projector = Projector(CUES, PROJECTOR_WIDTH, self.config.hidden_size)
         # Word vectors are a learnt map of `meanings`, so that a rare word is read like its common kin.
@@ -108,12 +110,14 @@ class Decoder(nn.Module):
             joined = ([x for sequence in row for x in getattr(sequence, name)] for row in rows)
             return torch.as_tensor(np.array([row + [padding] * (length - len(row)) for row in joined]))
 
-        taught = {}
-        for index, row in enumerate(rows):
-            start = index * length
-            for sequence in row:
-                taught |= {start + at: lesson for at, lesson in sequence.taught.items()}
-                start += len(sequence.ids)
+        def placed(name: str) -> dict[int, Any]:
+            return {
+                index * length + start + at: value
+                for index, row in enumerate(rows)
+                for sequence, start in zip(row, accumulate([0, *(len(s.ids) for s in row)]), strict=False)
+                for at, value in getattr(sequence, name).items()
+            }
+
         ids, positions = stacked("ids", 0), stacked("positions", 0)
         owner = (positions == 0).cumsum(1)
         mask = {"full_attention": torch.where((owner[:, :, None] == owner[:, None]).tril(), 0.0, -1e4)[:, None]}
@@ -124,4 +128,4 @@ class Decoder(nn.Module):
         with torch.autocast(hidden.device.type, enabled=False):
             logits = hidden.float() @ self.llm.embed_tokens.weight[: len(STATES)].T
         targets, weights = stacked("targets", NO_TARGET).flatten(), stacked("weights", 0).flatten().float()
-        return Pass(ids.flatten(), hidden, logits, targets, weights, taught)
+        return Pass(ids.flatten(), hidden, logits, targets, weights, placed("endings"), placed("states"))

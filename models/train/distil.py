@@ -93,7 +93,9 @@ def _copy_attention(encoder: Encoder, teacher: Teacher, windows: list[Tensor]) -
 def _batch(caller: Caller, rng: random.Random) -> tuple[Tensor, Tensor, list[tuple[int, Phrase]]]:
     """Spectrograms, their labels, and some of the phrases that end in them, each with its row."""
     seconds = CROP_CHUNKS * CHUNK_SAMPLES / RATE
-    mels, cues, ended = [], [], []
+    mels: list[Tensor] = []
+    cues: list[Tensor] = []
+    ended: list[tuple[int, Phrase]] = []
     while len(mels) < CROPS or not ended:
         audio, episodes = caller.call(seconds, rng)
         ended += [(len(mels), p) for episode in episodes for p in episode.phrases if p.end + PAUSE_S < seconds]

@@ -40,7 +40,7 @@ class Model:
         tensors["llm.embed_tokens.weight"] = special
         shape = {key: config["decoder"][key] for key in SHAPE}
         model = cls(
-            Encoder(WhisperEncoder(WhisperConfig(**config["encoder"], attn_implementation="sdpa"))).eval(),
+            Encoder(WhisperEncoder(WhisperConfig(**config["encoder"] | {"attn_implementation": "sdpa"}))).eval(),
             Decoder(meanings, shape).eval(),
             Vocabulary(Tokenizer.from_file(str(folder / "tokenizer.json")), meanings),
         )

@@ -22,19 +22,15 @@ TEXT_WEIGHT = 0.03
 END_WEIGHT = 0.02
 PREDICTED_TOKENS = 3000
 """The commonest. One more class stands for the rest."""
-TEACHER_SHARE = 0.6
-"""Of a verdict on text alone, how much is the teacher's and not the corpus's."""
 TEACHER_STATE_WEIGHT = 0.6
 TEACHER_WIDTH = 576
 
 
 def state_losses(done: Pass) -> dict[str, Tensor]:
     targets = functional.one_hot(done.targets.clamp(min=0), 5).float()
-    if at := list(done.taught):
-        endings = torch.tensor([ending for ending, _ in done.taught.values()])
-        targets[at] *= 1 - TEACHER_SHARE
-        targets[at, COMPLETE] += TEACHER_SHARE * endings
-        targets[at, INCOMPLETE] += TEACHER_SHARE * (1 - endings)
+    if at := list(done.endings):
+        targets[at, COMPLETE] = torch.tensor(list(done.endings.values()))
+        targets[at, INCOMPLETE] = 1 - targets[at, COMPLETE]
     each, terms = functional.cross_entropy(done.logits, targets, reduction="none"), {}
     for name, (states_of_type, weight) in STATE_WEIGHTS.items():
         weights = done.weights * torch.isin(done.targets, torch.tensor(states_of_type))
@@ -58,10 +54,10 @@ class Pupil(nn.Module):
         return state_losses(done) | self._teacher(done) | self._text(done)
 
     def _teacher(self, done: Pass) -> dict[str, Tensor]:
-        if not done.taught or not TEACHER_STATE_WEIGHT:
+        if not done.states or not TEACHER_STATE_WEIGHT:
             return {}
-        states = torch.as_tensor(np.stack([state for _, state in done.taught.values()])).float()
-        guess = self.teacher_state(done.hidden[list(done.taught)])
+        states = torch.as_tensor(np.stack(list(done.states.values()))).float()
+        guess = self.teacher_state(done.hidden[list(done.states)])
         return {"teacher": TEACHER_STATE_WEIGHT * functional.mse_loss(guess, (states - states.mean(0)) / states.std(0))}
 
     def _text(self, done: Pass) -> dict[str, Tensor]:

@@ -3,25 +3,31 @@
 Whisper's text follows its schedule in `src/asr/builtin`.
 """
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from string import ascii_lowercase
 
 from . import vocabulary as tokens
 from .calls import Episode, Phrase, spread
-from .encoder import CHUNK_S, VOICE, VOICE_HANGOVER_S, Encoder
+from .encoder import CHUNK_S, FIRST_SOUND, TUNE, VECTOR_S, VOICE, VOICE_HANGOVER_S, Encoder
 from .loop import autocast
 from .script import Script
 from .sequences import Chunk, Sequence, Vectors, interleave
 from .teacher import Lesson
 from .text import ANSWERS, DIGITS, FEEDBACK, FILLERS, dictation, words
-from .utterance import Audio, Kind
+from .utterance import Audio
 from .vocabulary import BACKCHANNEL, COMPLETE, END, IDLE, INCOMPLETE, NONIDLE, PROMPT, Vocabulary
 
 ASR_DELAY_CHUNKS = 1
 ASR_EARLY_CHUNKS = 2
 ASR_PERIOD_CHUNKS = 25
+TEACHER_SHARE = 0.6
+"""Of a verdict on text alone, how much is the language model's and not the corpus's."""
+ENDING_LOG_ODDS = {"words": 0.6, "tune": 0.7, "second of silence": 1.5, "start": 2.0}
+"""A pause's label weighs these. True labels teach the same, but too slowly to learn how words and tune add up."""
 AGENT_SPEAKS = {"feedback": 0.7, "answer": 0.55, None: 0.5}
 
 
@@ -40,6 +46,20 @@ class Heard:
 
     def voiced(self, at: int) -> bool:
         return bool(self.cues[at, 1, VOICE] > 0)
+
+    def confused(self, rng: random.Random) -> "Heard":
+        """With the kinds of speech mistaken for each other, as they are in unfamiliar voices."""
+        spoken = range(FIRST_SOUND + 1, self.cues.shape[2])
+        return replace(self, cues=self.cues[:, :, [*range(spoken.start), *rng.sample(spoken, len(spoken))]])
+
+    def ending(self, phrase: Phrase, now: float) -> float | None:
+        """The probability that the turn is over, in the silence after a phrase whose words a teacher has judged."""
+        if phrase.ending is None:
+            return None
+        likely = min(max(phrase.ending, 1e-4), 0.999)
+        tune = float(self.cues[:, :, TUNE].flat[round(phrase.end / VECTOR_S + 0.25)])
+        signs = [math.log(likely / (1 - likely)), tune, now - phrase.end, 1]
+        return 1 / (1 + math.exp(-sum(x * weight for x, weight in zip(signs, ENDING_LOG_ODDS.values(), strict=True))))
 
 
 def _chunk_after(seconds: float) -> int:
@@ -115,7 +135,10 @@ class Transcriber:
         def chunk(at: int, speaking: bool, ids: list[int], target: int) -> Chunk:
             weight = 1.0 if target in (INCOMPLETE, COMPLETE) or (speaking and at < first + 6) else 0.4
             flags = context + [tokens.AGENT_SPEAKING] * speaking
-            return Chunk(call.cues[at], call.voiced(at), flags, ids, target, weight)
+            now, ending = (at + 1) * CHUNK_S, None
+            if target in (INCOMPLETE, COMPLETE) and (over := [p for p in episode.phrases if p.end < now]):
+                ending = call.ending(over[-1], now)
+            return Chunk(call.cues[at], call.voiced(at), flags, ids, target, weight, ending)
 
         def state(now: float) -> int:
             if episode.kind is None or feedback:
@@ -124,9 +147,14 @@ class Transcriber:
                 return NONIDLE
             return COMPLETE if now >= last_sound else INCOMPLETE
 
-        yield from interleave(
-            [chunk(at, agent and at < agent_stops, text[at], state((at + 1) * CHUNK_S)) for at in span]
-        )
+        chunks = [chunk(at, agent and at < agent_stops, text[at], state((at + 1) * CHUNK_S)) for at in span]
+        yield from interleave(chunks)
+        # Over the agent, Whisper gets a first glimpse, and makes some word of half a one. It has
+        # put that right by the pause, and the decoder is rolled back.
+        glimpse = ASR_EARLY_CHUNKS + ASR_DELAY_CHUNKS - 1
+        if agent and source == tokens.TEXT_BUILTIN and len(chunks) > glimpse and rng.random() < 0.3:
+            guess = self.vocabulary.encode(rng.choice(self.vocabulary.words[:4000]))
+            yield from interleave([*chunks[:glimpse], replace(chunks[glimpse], text=guess)])
         quiet = range(_chunk_after(last_sound) + 1, span.stop) if episode.kind else span
         for at in rng.sample(quiet, min(len(quiet), 2 if episode.kind else 5)):
             stray = source == tokens.TEXT_CLIENT and rng.random() < 0.2
@@ -158,40 +186,45 @@ class Sampler(Transcriber):
                 sequence.add([END], verdict, 1, rng.choice([0, 0, 4, 8, 20]))
                 judged.append(len(sequence.ids) - 1)
             if lesson:
-                sequence.taught |= dict.fromkeys(judged, (lesson.ending[at], lesson.states[at]))
+                ending = TEACHER_SHARE * lesson.ending[at] + (1 - TEACHER_SHARE) * (verdict == COMPLETE)
+                sequence.endings |= dict.fromkeys(judged, ending)
+                sequence.states |= dict.fromkeys(judged, lesson.states[at])
         return sequence
 
     def worded(self, episode: Episode, rng: random.Random) -> Episode:
-        """Gives sentences new words, unless they sometimes keep their own, and a number new digits."""
-        borrowers = [phrase for phrase in episode.phrases if phrase.kind == "sentence"]
-        if all(phrase.words for phrase in borrowers) and episode.phrases[-1].final_tune and rng.random() < 0.25:
-            borrowers = []
-        lent = iter(self.script.draw([phrase.end - phrase.start for phrase in borrowers], rng) if borrowers else [])
+        """Gives the episode new words, and so perhaps a new kind. Few voices say the real short ones."""
+        kind, phrases = episode.kind, episode.phrases
+
+        def lend(phrase: Phrase, said: list[str], ending: float | None = None) -> Phrase:
+            return replace(phrase, words=spread(said, phrase.start, phrase.end), ending=ending)
+
+        if kind and len(phrases) == 1 and phrases[0].end - phrases[0].start < 1 and rng.random() < 0.5:
+            kind = "feedback" if rng.random() < 0.5 else "answer"
+            other = rng.choice(ANSWERS if rng.random() < 0.5 else self.vocabulary.words)
+            return Episode(
+                kind, [lend(phrases[0], words(rng.choice(FEEDBACK) if kind == "feedback" else other))], episode.until
+            )
+        if kind == "sentence" and len(phrases) > 2 and rng.random() < 0.25:
+            kind, groups = "digits", [group.split() for group in dictation(rng)]
+            if len(groups) not in (len(phrases) - 1, len(phrases)):
+                kind, groups = "spelling", [rng.choices(ascii_lowercase, k=rng.choice([1, 1, 2, 3])) for _ in phrases]
+            groups[:0] = [[]] * (len(phrases) - len(groups))
+            if not groups[0] or rng.random() < 0.5:
+                groups[0] = words(rng.choice(self.turns))[: rng.randint(2, 4)] + groups[0]
+            return Episode(kind, list(map(lend, phrases, groups)), episode.until)
+
+        seconds = [phrase.end - phrase.start for phrase in phrases if phrase.kind == "sentence"]
+        lent = iter(self.script.draw(seconds, rng) if seconds else [])
 
         def word(phrase: Phrase) -> Phrase:
             if phrase.kind == "digits":
                 return replace(phrase, words=[(end, rng.choice(DIGITS)) for end, _ in phrase.words])
-            return (
-                replace(phrase, words=spread(next(lent), phrase.start, phrase.end)) if phrase in borrowers else phrase
-            )
+            if phrase.kind != "sentence":
+                return phrase
+            said, ending = next(lent)
+            return lend(phrase, said, ending if kind == "sentence" else None)
 
-        return replace(episode, phrases=list(map(word, episode.phrases)))
-
-
-def reworded(episode: Episode, rng: random.Random) -> Episode:
-    """Turns a short sound that is no particular word into feedback or an answer.
-
-    Few voices say the real ones. Without this the model knows feedback by those voices, and not by its words.
-    """
-    phrase, *more = episode.phrases
-    said = " ".join(word for _, word in phrase.words)
-    if more or episode.kind not in ("sentence", "answer") or phrase.end - phrase.start > 1 or said in ANSWERS:
-        return episode
-    if episode.kind == "answer" and (" " in said or rng.random() < 0.4):
-        return episode
-    kind: Kind = "feedback" if rng.random() < 0.7 else "answer"
-    lent = spread(words(rng.choice(FEEDBACK if kind == "feedback" else ANSWERS)), phrase.start, phrase.end)
-    return Episode(kind, [replace(phrase, kind=kind, words=lent)], episode.until)
+        return replace(episode, phrases=list(map(word, phrases)))
 
 
 def _expectation(episode: Episode, rng: random.Random) -> list[int]:

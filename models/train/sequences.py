@@ -15,8 +15,6 @@ AUDIO = -1
 NO_TARGET = -100
 
 Vectors = NDArray[np.float16]
-Taught = tuple[float, Vectors]
-"""The teacher's probability that a sentence ends at a token, and its state there."""
 
 
 @dataclass
@@ -27,6 +25,8 @@ class Chunk:
     text: list[int]
     target: int = NO_TARGET
     weight: float = 1
+    ending: float | None = None
+    """A teacher's probability that the turn is over."""
 
 
 @dataclass
@@ -36,7 +36,10 @@ class Sequence:
     targets: list[int] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     chunks: list[Chunk] = field(default_factory=list)
-    taught: dict[int, Taught] = field(default_factory=dict)
+    endings: dict[int, float] = field(default_factory=dict)
+    """For some tokens, the probability of `complete` that stands in for the target."""
+    states: dict[int, Vectors] = field(default_factory=dict)
+    """For some tokens, the language model's state."""
 
     def add(self, ids: list[int], target: int = NO_TARGET, weight: float = 0, gap: int = 0) -> None:
         """Appends tokens, of which the last is to predict `target`."""
@@ -68,6 +71,8 @@ def interleave(chunks: list[Chunk]) -> Iterator[Sequence]:
             sequence.add([*lead, AUDIO, AUDIO])
             sequence.add([*chunk.text, END], chunk.target, chunk.weight * (at >= fresh))
             sequence.chunks.append(chunk)
+            if chunk.ending is not None:
+                sequence.endings[len(sequence.ids) - 1] = chunk.ending
         yield sequence
         fresh = first + len(sequence.chunks)
         first = max(fresh - KEPT_CHUNKS, first + 1)

@@ -73,21 +73,19 @@ def read_turns(folder: Path) -> list[str]:
     return turns
 
 
-def read_pauses(folder: Path) -> list[tuple[list[list[str]], list[float]]]:
-    """Finished turns of real meetings in which the speaker paused: their phrases, and the seconds between."""
-    paused = []
+def read_pauses(folder: Path) -> list[float]:
+    """The seconds for which speakers in real meetings paused, in turns that they went on to finish."""
+    pauses: list[float] = []
     with gzip.open(folder / "icsi_mrda.jsonl.gz", "rt") as lines:
         for row in map(json.loads, lines):
-            said, times = row["text"].split(), row.get("words") or []
-            if any(None in span for span in times):
-                continue
-            gaps = {at: after[0] - before[1] for at, (before, after) in enumerate(pairwise(times), 1)}
-            pauses = {at: gap for at, gap in gaps.items() if gap >= MIN_PAUSE_S}
-            if pauses and len(said) == len(times) <= MAX_WORDS and not UNFINISHED_ACT.search(row["act"]):
-                phrases = [words(spelled(" ".join(said[a:b]))) for a, b in pairwise([0, *pauses, len(said)])]
-                if all(phrases) and phrases[-1][-1] not in DANGLING:
-                    paused.append((phrases, list(pauses.values())))
-    return paused
+            times = row.get("words") or []
+            if (
+                len(times) <= MAX_WORDS
+                and not any(None in span for span in times)
+                and not UNFINISHED_ACT.search(row["act"])
+            ):
+                pauses += (after[0] - before[1] for before, after in pairwise(times))
+    return [pause for pause in pauses if pause >= MIN_PAUSE_S]
 
 
 def dictation(rng: random.Random) -> list[str]:

@@ -27,10 +27,20 @@ pub struct Linear {
 impl Linear {
     /// `weight` has a row for each output. This fails only if a device has no room.
     pub fn new(weight: &Matrix, bias: Option<Vec<f32>>, arithmetic: &Arithmetic) -> Result<Self> {
+        Self::fitted(weight, bias, arithmetic, None)
+    }
+
+    /// With some `typical` inputs, int8 is more exact.
+    pub fn fitted(
+        weight: &Matrix,
+        bias: Option<Vec<f32>>,
+        arithmetic: &Arithmetic,
+        typical: Option<&Matrix>,
+    ) -> Result<Self> {
         let bias = bias.unwrap_or_else(|| vec![0.0; weight.height()]);
         let weight = match arithmetic {
             Arithmetic::F32 => Packed::F32(F32.with(|gemm| gemm.prepack_b(weight.view().transposed()))),
-            Arithmetic::Int8 { planes } => Packed::Int8(Int8Weights::new(weight, *planes)),
+            Arithmetic::Int8 { planes, .. } => Packed::Int8(Int8Weights::new(weight, *planes, typical)),
             Arithmetic::Candle(device) => Packed::Candle(weight.to_tensor(device)?),
         };
         Ok(Self { weight, bias })
@@ -42,17 +52,27 @@ impl Linear {
     }
 
     /// Loads layers without bias that read the same input, as one whose outputs lie side by side.
-    pub fn load_joined(weights: &Weights, parts: &[(&str, usize)], inputs: usize) -> Result<Self> {
+    pub fn load_joined(
+        weights: &Weights,
+        parts: &[(&str, usize)],
+        inputs: usize,
+        typical: Option<&Matrix>,
+    ) -> Result<Self> {
         let mut joined = Matrix::zeros(0, inputs);
         for &(name, outputs) in parts {
             joined.extend(weights.at(name).linear(outputs, inputs)?.rows());
         }
-        Self::new(&joined, None, &weights.arithmetic)
+        Self::fitted(&joined, None, &weights.arithmetic, typical)
     }
 
     pub fn with_bias(self, bias: Vec<f32>) -> Self {
         assert_eq!(bias.len(), self.bias.len());
         Self { bias, ..self }
+    }
+
+    /// One output's weights, as nearly as int8 kept them.
+    pub(super) fn int8_row(&self, output: usize) -> Option<Vec<f32>> {
+        if let Packed::Int8(weights) = &self.weight { Some(weights.row(output)) } else { None }
     }
 
     pub fn forward(&self, x: &Matrix) -> Matrix {
@@ -94,43 +114,6 @@ impl Linear {
     }
 }
 
-/// Rows that are both looked up and scored, as an embedding table with a tied head is.
-pub struct Table {
-    scores: Linear,
-    /// Where `scores` cannot give them back.
-    rows: Option<Matrix>,
-}
-
-impl Table {
-    pub fn new(rows: Matrix, bias: Option<Vec<f32>>, arithmetic: &Arithmetic) -> Result<Self> {
-        let scores = Linear::new(&rows, bias, arithmetic)?;
-        Ok(Self { rows: (!matches!(scores.weight, Packed::Int8(_))).then_some(rows), scores })
-    }
-
-    /// A codebook. Each code `c` scores `x·c − ‖c‖²/2`, which is largest for the nearest.
-    pub fn of_codes(codes: Matrix, arithmetic: &Arithmetic) -> Result<Self> {
-        let bias = codes.rows().map(|code| code.iter().map(|x| x * x).sum::<f32>() / -2.0).collect();
-        Self::new(codes, Some(bias), &arithmetic.fine())
-    }
-
-    /// A table of which only the first few rows are ever scored.
-    pub fn scoring_first(count: usize, rows: Matrix) -> Result<Self> {
-        Ok(Self { scores: Linear::new(&rows.select(0..count), None, &Arithmetic::F32)?, rows: Some(rows) })
-    }
-
-    pub fn row(&self, index: usize) -> Vec<f32> {
-        match (&self.rows, &self.scores.weight) {
-            (Some(rows), _) => rows.row(index).to_vec(),
-            (None, Packed::Int8(weights)) => weights.row(index),
-            (None, _) => unreachable!("only int8 tables drop their rows"),
-        }
-    }
-
-    pub fn score(&self, x: &Matrix) -> Matrix {
-        self.scores.forward(x)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use candle_core::Device;
@@ -139,7 +122,7 @@ mod tests {
     use super::*;
 
     const INT8: Arithmetic = Arithmetic::INT8;
-    const FINE: Arithmetic = Arithmetic::Int8 { planes: 2 };
+    const FINE: Arithmetic = Arithmetic::Int8 { planes: 2, fast: false };
 
     fn random(height: usize, width: usize, rng: &mut Rng) -> Matrix {
         Matrix::new(width, (0..height * width).map(|_| rng.f32() * 2.0 - 1.0).collect())
@@ -181,6 +164,19 @@ mod tests {
     }
 
     #[test]
+    fn typical_inputs_keep_a_large_one_from_magnifying_rounding() {
+        let mut rng = Rng::with_seed(8);
+        let (weight, mut x) = (random(64, 512, &mut rng), random(8, 512, &mut rng));
+        x.rows_mut().for_each(|row| row[7] *= 500.0);
+        let exact = Linear::new(&weight, None, &Arithmetic::F32).unwrap().forward(&x);
+        let [plain, fitted] = [None, Some(&x)].map(|typical| {
+            let y = Linear::fitted(&weight, None, &FINE, typical).unwrap().forward(&x);
+            y.values().iter().zip(exact.values()).map(|(y, exact)| (y - exact).abs()).sum::<f32>()
+        });
+        assert!(fitted < plain / 3.0, "{fitted}, against {plain}");
+    }
+
+    #[test]
     fn a_row_is_not_changed_by_its_neighbours() {
         let mut rng = Rng::with_seed(2);
         let mut x = random(19, 200, &mut rng);
@@ -188,15 +184,6 @@ mod tests {
         for arithmetic in [Arithmetic::F32, INT8, FINE] {
             let layer = Linear::new(&random(50, 200, &mut rng), None, &arithmetic).unwrap();
             assert_eq!(layer.forward(&x).select(4..5), layer.forward(&x.select(4..5)));
-        }
-    }
-
-    #[test]
-    fn an_int8_table_gives_its_rows_back() {
-        let rows = random(70, 192, &mut Rng::with_seed(6));
-        let table = Table::new(rows.clone(), None, &INT8).unwrap();
-        for (index, row) in rows.rows().enumerate() {
-            assert!(row.iter().zip(table.row(index)).all(|(exact, kept)| (exact - kept).abs() < 0.02));
         }
     }
 }

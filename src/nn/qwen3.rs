@@ -1,5 +1,7 @@
 //! A Qwen3 decoder that reads embeddings, with a cache that can be cut back.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use rten_simd::SimdUnaryOp;
 use rten_vecmath::Silu;
@@ -9,6 +11,9 @@ use super::{
     Linear, Matrix, Norm, Weights,
     attention::{KeyValues, Span, attend, causal, remember},
 };
+
+/// In a vocabulary of merged bytes, these are among the commonest.
+const TYPICAL_TOKENS: Range<usize> = 300..364;
 
 /// The keys of a Hugging Face `config.json` that matter.
 #[derive(Deserialize)]
@@ -66,19 +71,26 @@ impl Qwen3Cache {
 }
 
 impl Layer {
-    fn load(weights: &Weights, config: &Qwen3Config) -> Result<Self> {
+    /// `typical` is some input that it might get.
+    fn load(weights: &Weights, config: &Qwen3Config, typical: &Matrix) -> Result<Self> {
         let &Qwen3Config { hidden_size: width, intermediate_size: inner, head_dim, rms_norm_eps, .. } = config;
         let (queries, keys) = (config.num_attention_heads * head_dim, config.num_key_value_heads * head_dim);
         let (attention, mlp) = (weights.at("self_attn"), weights.at("mlp"));
         let head_norm = |name| Norm::rms(&attention.at(name), head_dim, rms_norm_eps);
+        let attention_norm = Norm::rms(&weights.at("input_layernorm"), width, rms_norm_eps)?;
+        let projections = [("q_proj", queries), ("k_proj", keys), ("v_proj", keys)];
+        let qkv = Linear::load_joined(&attention, &projections, width, Some(&attention_norm.forward(typical)))?;
+        let mlp_norm = Norm::rms(&weights.at("post_attention_layernorm"), width, rms_norm_eps)?;
+        let normed = mlp_norm.forward(typical);
+        let gate_up = Linear::load_joined(&mlp, &[("gate_proj", inner), ("up_proj", inner)], width, Some(&normed))?;
         Ok(Self {
-            attention_norm: Norm::rms(&weights.at("input_layernorm"), width, rms_norm_eps)?,
-            qkv: Linear::load_joined(&attention, &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)], width)?,
             head_norms: if config.llama { None } else { Some([head_norm("q_norm")?, head_norm("k_norm")?]) },
-            out: Linear::load_joined(&attention, &[("o_proj", width)], queries)?,
-            mlp_norm: Norm::rms(&weights.at("post_attention_layernorm"), width, rms_norm_eps)?,
-            gate_up: Linear::load_joined(&mlp, &[("gate_proj", inner), ("up_proj", inner)], width)?,
-            down: Linear::load_joined(&mlp, &[("down_proj", width)], inner)?,
+            out: Linear::load_joined(&attention, &[("o_proj", width)], queries, None)?,
+            down: Linear::load_joined(&mlp, &[("down_proj", width)], inner, Some(&gate(gate_up.forward(&normed))))?,
+            attention_norm,
+            qkv,
+            mlp_norm,
+            gate_up,
         })
     }
 
@@ -97,31 +109,51 @@ impl Layer {
         }
         remember(spans, &qkv);
         *x += &self.out.forward(&attend(spans, &qkv, heads, causal));
-
-        let mut gate_up = self.gate_up.forward(&self.mlp_norm.forward(x));
-        let gated = gate_up.rows_mut().map(|row| {
-            let (gate, up) = row.split_at_mut(config.intermediate_size);
-            Silu {}.map_mut(gate);
-            gate.iter_mut().zip(up).for_each(|(gate, up)| *gate *= *up);
-            &*gate
-        });
-        *x += &self.down.forward(&Matrix::from_rows(config.intermediate_size, gated));
+        *x += &self.down.forward(&gate(self.gate_up.forward(&self.mlp_norm.forward(x))));
     }
 }
 
+/// The first half of each row gates the second.
+fn gate(mut halves: Matrix) -> Matrix {
+    let width = halves.width() / 2;
+    let gated = halves.rows_mut().map(|row| {
+        let (gate, up) = row.split_at_mut(width);
+        Silu {}.map_mut(gate);
+        gate.iter_mut().zip(up).for_each(|(gate, up)| *gate *= *up);
+        &*gate
+    });
+    Matrix::from_rows(width, gated)
+}
+
 impl Qwen3 {
-    pub fn load(weights: &Weights, config: Qwen3Config) -> Result<Self> {
+    /// A few of `embeddings` are read as the layers load, to show int8 which channels run large.
+    /// Their hidden states are returned too, for the head.
+    pub fn load(weights: &Weights, config: Qwen3Config, embeddings: &Matrix) -> Result<(Self, Matrix)> {
         let Qwen3Config { num_hidden_layers: depth, hidden_size: width, head_dim, .. } = config;
         ensure!(
             depth > 0 && head_dim % 2 == 0 && config.num_attention_heads.is_multiple_of(config.num_key_value_heads),
             "the decoder needs a layer, an even `head_dim`, and heads that divide among `num_key_value_heads`"
         );
-        Ok(Self {
-            layers: (0..depth).map(|n| Layer::load(&weights.at("layers").at(n), &config)).collect::<Result<_>>()?,
+        let mut model = Self {
+            layers: Vec::new(),
             norm: Norm::rms(&weights.at("norm"), width, config.rms_norm_eps)?,
             frequencies: (0..head_dim / 2).map(|n| config.rope_theta.powf(-2.0 * n as f32 / head_dim as f32)).collect(),
             config,
-        })
+        };
+        let (mut x, rows) =
+            (embeddings.select(TYPICAL_TOKENS.map(|id| id % embeddings.height())), TYPICAL_TOKENS.len());
+        let (turns, config) = (model.turns(0..rows), &model.config);
+        for n in 0..depth {
+            let layer = model.layers.push_mut(Layer::load(&weights.at("layers").at(n), config, &x)?);
+            let cache = &mut KeyValues::new(config.num_key_value_heads, head_dim);
+            layer.forward(&mut x, &mut [Span { cache, rows }], &turns, config);
+        }
+        let hidden = model.norm.forward(&x);
+        Ok((model, hidden))
+    }
+
+    fn turns(&self, positions: impl Iterator<Item = usize>) -> Vec<(f32, f32)> {
+        positions.flat_map(|at| self.frequencies.iter().map(move |rate| (at as f32 * rate).sin_cos())).collect()
     }
 
     pub fn width(&self) -> usize {
@@ -135,8 +167,7 @@ impl Qwen3 {
     /// Reads `x`, which holds this many rows to follow each cache, and returns their hidden states.
     pub fn forward(&self, mut x: Matrix, caches: &mut [(&mut Qwen3Cache, usize)]) -> Matrix {
         let positions = caches.iter().flat_map(|(cache, rows)| cache.positions()..cache.positions() + rows);
-        let turns: Vec<_> =
-            positions.flat_map(|at| self.frequencies.iter().map(move |rate| (at as f32 * rate).sin_cos())).collect();
+        let turns = self.turns(positions);
         for (depth, layer) in self.layers.iter().enumerate() {
             let spans = caches.iter_mut().map(|(cache, rows)| Span { cache: &mut cache.0[depth], rows: *rows });
             layer.forward(&mut x, &mut spans.collect::<Vec<_>>(), &turns, &self.config);

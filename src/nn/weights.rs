@@ -19,37 +19,43 @@ const LORA_SCALE: f64 = 2.0;
 #[derive(Clone, Debug)]
 pub enum Arithmetic {
     F32,
-    /// Inputs take this many bytes: one, or two for nearly 16 bits at twice the arithmetic.
     Int8 {
+        /// The bytes that an input takes: one, or two for nearly 16 bits at twice the arithmetic.
         planes: usize,
+        /// It keeps to one even where [`Self::fine`] asks for two.
+        fast: bool,
     },
     /// In f32, on one of candle's devices.
     Candle(Device),
 }
 
 impl Arithmetic {
-    pub const INT8: Self = Self::Int8 { planes: 1 };
+    pub const INT8: Self = Self::Int8 { planes: 1, fast: false };
 
     pub fn choose(settings: &Settings) -> Result<Self> {
         match (settings.device, settings.precision) {
             (config::Device::Cpu, Some(Precision::F32)) => Ok(Self::F32),
+            (config::Device::Cpu, Some(Precision::Int8Fast)) => Ok(Self::Int8 { planes: 1, fast: true }),
             (config::Device::Cpu, _) => Ok(Self::INT8),
             (config::Device::Cuda, precision) => {
                 ensure!(cfg!(feature = "cuda"), "`--device cuda` needs a duplexd built with `--features cuda`");
-                ensure!(precision != Some(Precision::Int8), "`--device cuda` has only `--precision f32`");
+                ensure!(matches!(precision, None | Some(Precision::F32)), "`--device cuda` has only `--precision f32`");
                 Ok(Self::Candle(Device::new_cuda(0).context("cannot open a CUDA device")?))
             }
         }
     }
 
-    /// The same, but with int8 inputs in two planes. A product of a few rows waits on memory, so
-    /// it gets the second for nothing.
+    /// The same, but with int8 inputs in two planes, which a deep model needs to keep its answers.
     pub fn fine(&self) -> Self {
-        if let Self::Int8 { .. } = self { Self::Int8 { planes: 2 } } else { self.clone() }
+        if let Self::Int8 { fast: false, .. } = self { Self::Int8 { planes: 2, fast: false } } else { self.clone() }
     }
 
     pub fn precision(&self) -> &'static str {
-        if let Self::Int8 { .. } = self { "int8" } else { "f32" }
+        match self {
+            Self::Int8 { fast: false, .. } => "int8",
+            Self::Int8 { fast: true, .. } => "int8-fast",
+            Self::F32 | Self::Candle(_) => "f32",
+        }
     }
 }
 

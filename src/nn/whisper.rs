@@ -60,7 +60,7 @@ pub fn projections(weights: &Weights, names: &[&str], width: usize) -> Result<Li
         bias.extend(if name == "k_proj" { vec![0.0; width] } else { weights.at(name).vector("bias", width)? });
     }
     let parts: Vec<_> = names.iter().map(|&name| (name, width)).collect();
-    Ok(Linear::load_joined(weights, &parts, width)?.with_bias(bias))
+    Ok(Linear::load_joined(weights, &parts, width, None)?.with_bias(bias))
 }
 
 /// A pre-norm transformer layer.

@@ -10,7 +10,7 @@ use crate::proto::{EndReason, Event, EventKind, State};
 const ONSET_MARGIN_MS: u64 = 160;
 /// How sure the engine must be that a sound claims the floor, and that it takes it from the agent.
 const SURE: f32 = 0.9;
-const SURE_OVER_AGENT: f32 = 0.98;
+const SURE_OVER_AGENT: f32 = 0.9;
 /// How long a sound must have been watched before it can be a turn. Over the agent, that is long
 /// enough for most feedback to be over.
 const WATCH_MS: u64 = 320;

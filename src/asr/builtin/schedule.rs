@@ -23,6 +23,7 @@ pub struct Request {
     pub samples: Vec<f32>,
     pub is_final: bool,
     /// It does not stop in the middle of speech.
+    #[cfg_attr(not(feature = "sherpa"), expect(dead_code))]
     pub paused: bool,
 }
 

@@ -140,7 +140,7 @@ impl Whisper {
                 .map(|n| DecoderLayer::load(&decoder.at("layers").at(n), &config))
                 .collect::<Result<_>>()?,
             decoder_norm: Norm::layer(&decoder.at("layer_norm"), width)?,
-            embeddings: Table::new(embeddings, Some(suppressed), &weights.arithmetic)?,
+            embeddings: Table::new(embeddings, Some(suppressed), &weights.arithmetic, None)?,
             end,
             tokenizer,
             multilingual: generation.is_multilingual,

@@ -122,6 +122,7 @@ impl Interleaved {
         let ContextConfig { max_tokens, kept_chunks } = config.context;
         let encoder = StreamingEncoder::load(&weights.at("encoder"), config.encoder)?;
         let vocabulary = Vocabulary::new(tokenizer, config.decoder.vocab_size)?;
+        let (llm, embeddings) = (weights.at("llm"), config.decoder.load_embeddings(&weights.at("llm"))?);
         let last_state = vocabulary.states().into_iter().fold(0, u32::max) as usize;
         Ok(Self {
             rules: Rules {
@@ -142,8 +143,8 @@ impl Interleaved {
                 config.decoder.hidden_size,
             )?,
             encoder: Encoder::Streaming(encoder.into()),
-            embeddings: Table::scoring_first(last_state + 1, config.decoder.load_embeddings(&weights.at("llm"))?)?,
-            decoder: Qwen3::load(&weights.at("llm"), config.decoder)?,
+            decoder: Qwen3::load(&llm, config.decoder, &embeddings)?.0,
+            embeddings: Table::scoring_first(last_state + 1, embeddings)?,
             vocabulary,
         })
     }
@@ -156,11 +157,12 @@ impl Interleaved {
         weights: &Weights,
     ) -> Result<Self> {
         let vocabulary = Vocabulary::new(tokenizer, decoder.vocab_size)?;
-        let llm = weights.at("llm.base_model.model.model").fine();
-        // The largest tensor goes first, while there is most room for its floats.
-        let embeddings = Table::new(decoder.load_embeddings(&llm)?, None, &llm.arithmetic)?;
-        let projector =
-            Projector::load(&weights.at("audio_projector").fine(), encoder.layers.d_model, decoder.hidden_size)?;
+        let weights = &weights.clone().fine();
+        let llm = weights.at("llm.base_model.model.model");
+        let embeddings = decoder.load_embeddings(&llm)?;
+        let (decoder, hidden) = Qwen3::load(&llm, decoder, &embeddings)?;
+        let embeddings = Table::new(embeddings, None, &llm.arithmetic, Some(&hidden))?;
+        let projector = Projector::load(&weights.at("audio_projector"), encoder.layers.d_model, decoder.width())?;
         Ok(Self {
             rules: Rules {
                 verdicts: Verdicts::Once(Profile::Offline),
@@ -177,7 +179,7 @@ impl Interleaved {
             encoder: Encoder::Windowed(WindowedEncoder::load(&weights.at("glm_tokenizer"), encoder)?.into()),
             projector,
             embeddings,
-            decoder: Qwen3::load(&llm, decoder)?,
+            decoder,
             vocabulary,
         })
     }

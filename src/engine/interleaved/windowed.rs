@@ -10,7 +10,7 @@ use super::encoder::{CHUNK_FRAMES, Heard, Hearing, POOLED_FRAMES};
 use crate::{
     audio::Mel,
     nn::{
-        Matrix, Table, Weights, argmax,
+        Codebook, Matrix, Weights,
         whisper::{EncoderConfig, Layer, Stem, encode},
     },
 };
@@ -41,7 +41,7 @@ pub struct WindowedEncoder {
     stem: Stem,
     positions: Matrix,
     layers: Vec<Layer>,
-    codebook: Table,
+    codebook: Codebook,
 }
 
 impl WindowedEncoder {
@@ -63,7 +63,7 @@ impl WindowedEncoder {
                 .matrix("embed_positions.weight", &[config.max_source_positions, width])?
                 .select(0..WINDOW_FRAMES),
             layers: Layer::load_all(weights, &layers)?,
-            codebook: Table::of_codes(codebook, &weights.arithmetic)?,
+            codebook: Codebook::new(codebook, &weights.arithmetic)?,
         })
     }
 
@@ -81,8 +81,8 @@ impl WindowedEncoder {
         let mut x = stem.select(starts.flat_map(|start| start..start + WINDOW_FRAMES));
         x += &self.positions.select((0..x.height()).map(|row| row % WINDOW_FRAMES));
         let judged = encode(&self.layers, x, windows.len(), FIRST_JUDGED_FRAME..FIRST_JUDGED_FRAME + CHUNK_FRAMES);
-        let codes: Vec<usize> = self.codebook.score(&judged.pooled(POOLED_FRAMES)).rows().map(argmax).collect();
-        let vectors = Matrix::new(judged.width(), codes.iter().flat_map(|&code| self.codebook.row(code)).collect());
+        let codes = self.codebook.nearest(judged.pooled(POOLED_FRAMES));
+        let vectors = Matrix::new(judged.width(), codes.iter().flat_map(|&code| self.codebook.code(code)).collect());
         Heard { vectors, codes, voice: Vec::new() }
     }
 }

@@ -37,6 +37,7 @@ pub fn time_chunks(mut model: Interleaved, speech: &Recording, context: usize, t
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads).build()?.install(|| {
         while step()? < context {}
+        let resident_mb = Process::current()?.usage().resident_mb;
         let (stages, mut times, mut tokens) = (stage_times(), Vec::new(), 0);
         for _ in 0..TIMED_CHUNKS {
             let start = Instant::now();
@@ -56,7 +57,7 @@ pub fn time_chunks(mut model: Interleaved, speech: &Recording, context: usize, t
             figure("chunk_mean_ms", times.iter().sum::<f64>() / TIMED_CHUNKS as f64),
             figure("chunk_p99_ms", quantile(&mut times, 0.99)),
             ("stage_ms".into(), stages(TIMED_CHUNKS)),
-            figure("resident_mb", Process::current()?.usage().resident_mb),
+            figure("resident_mb", resident_mb),
         ]))
     })
 }

@@ -188,7 +188,7 @@ mod tests {
                 let value = |_| if round % 8 == 0 { -1.0 } else { rng.f32() - 0.5 };
                 Matrix::new(inputs, (0..rows * inputs).map(value).collect())
             };
-            let (weights, x) = (Int8Weights::new(&fill(1 + 2 * round), planes), fill(1 + round % 19));
+            let (weights, x) = (Int8Weights::new(&fill(1 + 2 * round), planes, None), fill(1 + round % 19));
             let product = |kernel: Kernel| {
                 let mut y = Matrix::zeros(x.height(), weights.scales.len());
                 y.fill_columns(PANEL, |columns| kernel.multiply(&weights, &weights.quantise(&x), columns));

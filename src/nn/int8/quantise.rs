@@ -2,7 +2,7 @@
 //!
 //! Transformers carry a few channels far larger than the rest, which would take the whole range.
 //! So weights and inputs are both first turned by one Hadamard rotation. That spreads an outlier
-//! over many channels, leaves every dot product as it was, and needs no calibration data.
+//! over many channels, and leaves every dot product as it was.
 
 use rten_simd::{
     Isa, SimdOp,
@@ -11,7 +11,7 @@ use rten_simd::{
 
 use super::kernel::{DEPTH, Group};
 
-/// Channels are mixed with those a multiple of this away, which takes no vector shuffles.
+/// Channels are mixed in runs of this many, and then from run to run.
 const LANES: usize = 16;
 const LIMIT: f32 = 127.0;
 /// Added to a small float, this leaves it rounded in the low byte.
@@ -43,7 +43,8 @@ impl Quantised {
 
 pub struct Quantise<'a> {
     pub values: &'a [f32],
-    pub width: usize,
+    /// What each channel is first multiplied by.
+    pub factors: &'a [f32],
     pub planes: usize,
 }
 
@@ -53,11 +54,14 @@ impl SimdOp for Quantise<'_> {
     /// The compiler vectorises these loops for whichever instructions `dispatch` finds.
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> Quantised {
-        let (depth, rows) = (self.width.div_ceil(DEPTH), self.values.len() / self.width * self.planes);
+        let width = self.factors.len();
+        let (depth, rows) = (width.div_ceil(DEPTH), self.values.len() / width * self.planes);
         let (mut groups, mut totals) = (vec![[0; DEPTH]; rows * depth], Vec::with_capacity(rows));
-        let mut rest = vec![0.0; self.width];
-        for (row, planes) in self.values.chunks_exact(self.width).zip(groups.chunks_exact_mut(depth * self.planes)) {
-            rest.copy_from_slice(row);
+        let mut rest = vec![0.0; width];
+        for (row, planes) in self.values.chunks_exact(width).zip(groups.chunks_exact_mut(depth * self.planes)) {
+            for ((scaled, x), factor) in rest.iter_mut().zip(row).zip(self.factors) {
+                *scaled = x * factor;
+            }
             let gain = Rotate(&mut rest).eval(isa);
             for plane in planes.chunks_exact_mut(depth) {
                 let (mut peak, mut sum) = (0, 0);
@@ -88,6 +92,12 @@ impl SimdOp for Rotate<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> f32 {
+        if !self.0.len().is_multiple_of(LANES) {
+            return 1.0;
+        }
+        for run in self.0.as_chunks_mut().0 {
+            *run = butterflies::<8>(butterflies::<4>(butterflies::<2>(butterflies::<1>(*run))));
+        }
         let (ops, mut half) = (isa.f32(), LANES);
         while self.0.len().is_multiple_of(2 * half) {
             for block in self.0.chunks_exact_mut(2 * half) {
@@ -100,6 +110,15 @@ impl SimdOp for Rotate<'_> {
             }
             half *= 2;
         }
-        ((half / LANES) as f32).sqrt()
+        (half as f32).sqrt()
     }
+}
+
+#[inline(always)]
+fn butterflies<const HALF: usize>(run: [f32; LANES]) -> [f32; LANES] {
+    let mut mixed = [0.0; LANES];
+    for at in 0..LANES {
+        mixed[at] = run[at ^ HALF] + run[at] * if at & HALF == 0 { 1.0 } else { -1.0 };
+    }
+    mixed
 }
