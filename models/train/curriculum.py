@@ -21,7 +21,8 @@ def episodes(sampler: Sampler, calls: list[Heard], rng: random.Random) -> Iterat
     while True:
         call = rng.choice(calls)
         episode = sampler.worded(rng.choice(call.episodes), rng)
-        yield from sampler.episode(call.confused(rng) if rng.random() < 0.35 else call, episode, rng)
+        unfamiliar = rng.random() < {None: 0.7, "feedback": 0.6, "answer": 0.6}.get(episode.kind, 0.25)
+        yield from sampler.episode(call.confused(episode, rng) if unfamiliar else call, episode, rng)
 
 
 def read(pupil: Pupil, sampler: Sampler, steps: int, checkpoint: Path) -> None:

@@ -30,8 +30,8 @@ def _hum(syllables: int, rng: random.Random) -> Audio:
     return np.asarray(0.2 * (voice + air) * loudness, np.float32)
 
 
-def synthesise() -> Iterator[Utterance]:
-    rng, margin = random.Random(0), RATE // 4
+def synthesise(seed: int = 0) -> Iterator[Utterance]:
+    rng, margin = random.Random(seed), RATE // 4
     for syllables, words in [(2, "mm hmm")] * 450 + [(1, "mm")] * 75 + [(1, "hmm")] * 75:
         hum = _hum(syllables, rng)
         yield Utterance(

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from string import ascii_lowercase
 
+import numpy as np
+
 from . import vocabulary as tokens
 from .calls import Episode, Phrase, spread
 from .encoder import CHUNK_S, FIRST_SOUND, TUNE, VECTOR_S, VOICE, VOICE_HANGOVER_S, Encoder
@@ -26,7 +28,7 @@ ASR_EARLY_CHUNKS = 2
 ASR_PERIOD_CHUNKS = 25
 TEACHER_SHARE = 0.6
 """Of a verdict on text alone, how much is the language model's and not the corpus's."""
-ENDING_LOG_ODDS = {"words": 0.6, "tune": 0.7, "second of silence": 1.5, "start": 2.0}
+ENDING_LOG_ODDS = {"words": 0.85, "tune": 0.65, "second of silence": 2.2, "start": 2.3}
 """A pause's label weighs these. True labels teach the same, but too slowly to learn how words and tune add up."""
 AGENT_SPEAKS = {"feedback": 0.7, "answer": 0.55, None: 0.5}
 
@@ -47,10 +49,21 @@ class Heard:
     def voiced(self, at: int) -> bool:
         return bool(self.cues[at, 1, VOICE] > 0)
 
-    def confused(self, rng: random.Random) -> "Heard":
-        """With the kinds of speech mistaken for each other, as they are in unfamiliar voices."""
+    def confused(self, episode: Episode, rng: random.Random) -> "Heard":
+        """As unfamiliar sounds are heard: one kind of speech is taken for another, and a noise for a little of any."""
         spoken = range(FIRST_SOUND + 1, self.cues.shape[2])
-        return replace(self, cues=self.cues[:, :, [*range(spoken.start), *rng.sample(spoken, len(spoken))]])
+        cues = self.cues[:, :, [*range(spoken.start), *rng.sample(spoken, len(spoken))]]
+        if episode.kind in ("feedback", "answer") and rng.random() < 0.7:
+            # Nearly all the real voices that the encoder has heard were saying sentences.
+            cues[:, :, spoken] = -np.sort(-cues[:, :, spoken])
+            cues[:, :, spoken[1:]] = cues[:, :, rng.sample(spoken[1:], len(spoken) - 1)]
+        elif episode.kind is None:
+            first = _chunk_after(episode.phrases[0].start)
+            noise = cues[first : _chunk_after(episode.phrases[0].end) + 1]
+            noise[:, :, VOICE] -= noise[:, 1, VOICE].max() - rng.uniform(0, 1.5)
+            cues[first:, :, FIRST_SOUND] -= rng.uniform(0, 4)
+            cues[first:, :, rng.choice(spoken)] += rng.uniform(0, 4)
+        return replace(self, cues=cues)
 
     def ending(self, phrase: Phrase, now: float) -> float | None:
         """The probability that the turn is over, in the silence after a phrase whose words a teacher has judged."""
@@ -87,9 +100,11 @@ class Transcriber:
     def _timed_words(self, episode: Episode, rng: random.Random) -> list[tuple[float, float, list[int]]]:
         """For each word: when it ends, when its phrase does, and its tokens."""
         timed = [(end, phrase.end, word) for phrase in episode.phrases for end, word in phrase.words]
-        if episode.kind is None and rng.random() < 0.4:
-            imagined = rng.choice([["you"], ["thank", "you"], ["oh"], [rng.choice(self.vocabulary.words)]])
-            timed = [(episode.phrases[0].end, episode.phrases[0].end, word) for word in imagined]
+        if episode.kind is None and rng.random() < 0.8:
+            phrase = episode.phrases[0]
+            other = " ".join(rng.choices(self.vocabulary.words[:2000], k=rng.randint(1, 3)))
+            imagined = rng.choice(["you", "thank you", rng.choice(FEEDBACK + ANSWERS), other, other])
+            timed = [(phrase.start + 0.1, phrase.end, word) for word in words(imagined)]
         heard = self._misheard([word for *_, word in timed], rng)
         return [(end, phrase_end, ids) for (end, phrase_end, _), ids in zip(timed, heard, strict=True)]
 
@@ -97,7 +112,7 @@ class Transcriber:
         self, source: int, call: Heard, episode: Episode, span: range, agent: bool, rng: random.Random
     ) -> dict[int, list[int]]:
         """The tokens that enter at each chunk."""
-        timed = [word for word in self._timed_words(episode, rng) if word[0] > span.start * CHUNK_S]
+        timed = [word for word in self._timed_words(episode, rng) if word[0] > span.start * CHUNK_S or not episode.kind]
         arrivals: dict[int, list[int]] = defaultdict(list)
         if source == tokens.TEXT_BUILTIN:
             unheard, busy_until, asked = 0, 0, False
@@ -127,8 +142,10 @@ class Transcriber:
         opening = rng.choice(episode.phrases) if rng.random() < 0.12 else episode.phrases[0]
         first, last_sound = _chunk_after(opening.start + 0.02), episode.phrases[-1].end + VOICE_HANGOVER_S
         span = range(first, min(_chunk_after(episode.until), len(call.cues)))
-        if len(span) > 1 and not call.voiced(first) and rng.random() < 0.8:
-            span = span[1:]
+        # The engine's context starts at the first chunk that it takes for a sound.
+        unheard = next((count for count, at in enumerate(span) if call.voiced(at)), 1)
+        if len(span) > 1 and rng.random() < 0.8:
+            span = span[min(unheard, 1) if episode.kind else unheard :]
         agent_stops = first + rng.randint(3, 9) if episode.kind and not feedback and rng.random() < 0.6 else span.stop
         text = self._deliver(source, call, episode, span, agent, rng)
 
@@ -219,6 +236,8 @@ class Sampler(Transcriber):
         def word(phrase: Phrase) -> Phrase:
             if phrase.kind == "digits":
                 return replace(phrase, words=[(end, rng.choice(DIGITS)) for end, _ in phrase.words])
+            if phrase.kind == "feedback" and kind == "sentence" and rng.random() < 0.5:
+                return lend(phrase, words(rng.choice(ANSWERS)))
             if phrase.kind != "sentence":
                 return phrase
             said, ending = next(lent)

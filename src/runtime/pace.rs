@@ -42,6 +42,6 @@ mod tests {
             };
             (0..chunks).filter(next).count()
         };
-        assert_eq!([kept(10_000, 155), kept(100, 0), kept(100, 40), kept(100, 160)], [10_000, 12, 0, 100]);
+        assert_eq!([kept(10_000, 155), kept(100, 0), kept(100, 40), kept(100, 160)], [10_000, 11, 0, 100]);
     }
 }

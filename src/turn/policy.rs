@@ -79,7 +79,8 @@ impl Policy {
         let (now, scores) = (observation.audio_ms, observation.scores);
         let before = std::mem::replace(&mut self.now_ms, now);
         let heard = scores.idle < 0.5;
-        if self.sound.is_none() && !heard {
+        // Words that come late, with no voice, belong to what is over.
+        if self.sound.is_none() && !(heard && observation.voiced()) {
             return (State::Idle, Vec::new());
         }
         let sound = self.sound.get_or_insert(Sound { noticed_ms: before, voiced_ms: before, ..Sound::default() });

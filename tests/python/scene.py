@@ -26,7 +26,7 @@ class Scene:
 
     async def packets(self):
         """At real-time pace, or slower on a busy machine."""
-        parts = [SAMPLE, SPEECH / "overlap/mm-hm-cori.opus", SPEECH / "overlap/stop-cori.opus"]
+        parts = [SAMPLE, SPEECH / "overlap/mm-hm.opus", SPEECH / "overlap/stop-george.opus"]
         lengths = [FEEDBACK_MS, STOP_MS - FEEDBACK_MS, END_MS - STOP_MS]
         audio = b"".join(pcm(part)[: 32 * ms].ljust(32 * ms, b"\0") for part, ms in zip(parts, lengths, strict=True))
         for self.now_ms in range(PACKET_MS, END_MS + 1, PACKET_MS):

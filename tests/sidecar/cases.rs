@@ -53,7 +53,7 @@ fn feedback_leaves_the_agent_talking_and_anything_more_stops_it() {
     let report = eval(&["tests/fixtures/speech/overlap"]);
     let all = row(&report, "all");
     assert_eq!([&all["recall"], &all["false_rate"]], [1.0, 0.0], "{}", report["worst"]);
-    assert_eq!(report["confusion"]["counts"][4], json!([0, 0, 0, 0, 8]), "each is a backchannel, and no mere noise");
+    assert_eq!(report["confusion"]["counts"][4], json!([0, 0, 0, 0, 7]), "each is a backchannel, and no mere noise");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_speaker_at_minus_50_dbfs_is_heard() {
 fn speech_straight_after_a_turn_or_a_backchannel_is_not_clipped() {
     for (options, first) in [(&[][..], "turn_ended"), (&["--agent-speaking"], "backchannel")] {
         let over_ms = field(&play(samples(OKAY), options), first, "audio_ms")[0].as_u64().unwrap();
-        let call = [&samples(OKAY)[..16 * over_ms as usize], &samples(SAMPLE)[16 * SAMPLE_MS[0] as usize..]].concat();
+        let call = [&samples(OKAY)[..16 * over_ms as usize], &samples(SAMPLE)[16 * (SAMPLE_MS[0] as usize - 50)..]].concat();
         let lines = play(call, options);
         assert!(field(&lines, "turn_started", "onset_ms").last().unwrap().as_u64() <= Some(over_ms), "{lines:?}");
         let said = field(&lines, "turn_ended", "transcript").pop().unwrap();

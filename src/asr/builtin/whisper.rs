@@ -22,7 +22,7 @@ use crate::{
 
 const FRAME_SAMPLES: usize = 2 * Mel::HOP;
 /// The frames of silence that follow the audio one by one, and those that stand for all the rest.
-const NEAR_SILENCE: usize = 12;
+const NEAR_SILENCE: usize = 50;
 const FAR_SILENCE: usize = 64;
 /// More than anyone says, so this only cuts off a decoder that is repeating itself.
 const TOKENS_PER_SECOND: usize = 9;
