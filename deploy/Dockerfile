@@ -13,6 +13,8 @@ ARG DUPLEXD_MODEL=builtin
 ARG DUPLEXD_ASR_MODEL=openai/whisper-base
 COPY --from=build /source/target/release/duplexd /usr/local/bin/duplexd
 COPY --from=build /models /models
+# The hub's client wants these even for a model that it already has.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 ENV HF_HOME=/models DUPLEXD_MODEL=$DUPLEXD_MODEL DUPLEXD_ASR_MODEL=$DUPLEXD_ASR_MODEL
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/duplexd"]

@@ -33,7 +33,8 @@ def main() -> None:
     )
     sentence, ends = piper.say(f"{start} {rest}", 1.2)
     cut = ends[len(start)]
-    sentence[cut - 480 : cut] *= np.linspace(1, 0, 480)
+    # Given the start of the next sound, Whisper makes up the rest.
+    sentence[cut - 1800 : cut] *= np.linspace(1, 0, 1800) ** 1.5
     booking = call(0.5, sentence[:cut], 0.8, sentence[cut:], 2.4)
     soundfile.write("samples/booking.wav", booking, RATE)
 

@@ -159,7 +159,12 @@ impl Pipeline {
             self.text.apply(&Transcript { text: observation.words.clone(), is_final: true });
         }
         let (was_listening, text_pending) = (self.policy.is_listening(), self.recognizer.is_pending());
-        let situation = Situation { agent_speaking: self.agent_speaking, eagerness: self.eagerness, text_pending };
+        let situation = Situation {
+            agent_speaking: self.agent_speaking,
+            eagerness: self.eagerness,
+            has_text: self.asr != Asr::None,
+            text_pending,
+        };
         let (state, mut events) = self.policy.step(&observation, situation);
         events.iter_mut().for_each(|event| self.add_transcript(event));
         // The released model asks for words before it will call them speech.
@@ -181,7 +186,12 @@ impl Pipeline {
     }
 
     fn forget_turn(&mut self) {
-        self.text.next_turn();
+        // Our own ASR has been told that the turn is over.
+        if self.asr == Asr::Client {
+            self.text.next_turn()
+        } else {
+            self.text = TurnText::default()
+        }
         self.session.end_turn();
     }
 

@@ -10,7 +10,9 @@ use crate::proto::{EndReason, Event, EventKind, State};
 const ONSET_MARGIN_MS: u64 = 160;
 /// How sure the engine must be that a sound claims the floor, and that it takes it from the agent.
 const SURE: f32 = 0.9;
-const SURE_OVER_AGENT: f32 = 0.9;
+const SURE_OVER_AGENT: f32 = 0.85;
+/// Between one lot of words and the next, a claim grows only because the sound goes on, as a slow "okay" does.
+const SURE_BETWEEN_WORDS: f32 = 0.97;
 /// How long a sound must have been watched before it can be a turn. Over the agent, that is long
 /// enough for most feedback to be over.
 const WATCH_MS: u64 = 320;
@@ -18,8 +20,13 @@ const WATCH_OVER_AGENT_MS: u64 = 480;
 /// The silence after which an unsure sound is judged.
 const SETTLE_MS: u64 = 480;
 /// The log-odds that end a turn at middling eagerness, and how far eagerness moves them.
-const END_LOG_ODDS: f32 = 0.6;
+const END_LOG_ODDS: f32 = 1.85;
 const EAGERNESS_LOG_ODDS: f32 = 5.0;
+/// How much less is needed for each second of silence. The longer a pause, the less likely it is
+/// that a little more waiting will hear it end.
+const EASING_PER_S: f32 = 1.5;
+/// With no text an engine is seldom as sure, and this keeps its dead air about the same.
+const EASING_WITHOUT_TEXT: f32 = 0.45;
 /// `turn_ending` comes at this much lower log-odds than `turn_ended`.
 const ENDING_LEAD: f32 = 1.0;
 const MAX_TURN_MS: u64 = 30 * 60 * 1000;
@@ -30,6 +37,8 @@ pub struct Situation {
     pub agent_speaking: bool,
     /// From 0 to 1.
     pub eagerness: f32,
+    /// The call has an ASR.
+    pub has_text: bool,
     /// Words are on their way, so the turn's transcript is not yet whole.
     pub text_pending: bool,
 }
@@ -91,8 +100,11 @@ impl Policy {
         let (silence_ms, age_ms) = (now - sound.voiced_ms, now - sound.noticed_ms);
         // With the agent silent, "mm-hm" is an answer.
         let claim = 1.0 - scores.idle - if situation.agent_speaking { scores.backchannel } else { 0.0 };
-        let (sure, watch_ms) =
-            if situation.agent_speaking { (SURE_OVER_AGENT, WATCH_OVER_AGENT_MS) } else { (SURE, WATCH_MS) };
+        let (sure, watch_ms) = match situation.agent_speaking {
+            true if situation.has_text && observation.words.is_empty() => (SURE_BETWEEN_WORDS, WATCH_OVER_AGENT_MS),
+            true => (SURE_OVER_AGENT, WATCH_OVER_AGENT_MS),
+            false => (SURE, WATCH_MS),
+        };
         let sure = claim >= sure;
         let mut events = Vec::new();
 
@@ -118,7 +130,9 @@ impl Policy {
             events.push(sound.event(EventKind::BargeIn));
         }
 
-        let needed = END_LOG_ODDS + EAGERNESS_LOG_ODDS * (0.5 - situation.eagerness);
+        let easing =
+            EASING_PER_S * silence_ms as f32 / 1000.0 + if situation.has_text { 0.0 } else { EASING_WITHOUT_TEXT };
+        let needed = END_LOG_ODDS + EAGERNESS_LOG_ODDS * (0.5 - situation.eagerness) - easing;
         let log_odds = (scores.end_of_turn / (1.0 - scores.end_of_turn)).ln();
         let reason = if !voiced && log_odds >= needed && !situation.text_pending {
             Some(EndReason::Model)

@@ -1,7 +1,7 @@
 use super::*;
 use crate::proto::Scores;
 
-const QUIET: Situation = Situation { agent_speaking: false, eagerness: 0.5, text_pending: false };
+const QUIET: Situation = Situation { agent_speaking: false, eagerness: 0.5, has_text: true, text_pending: false };
 const OVER_AGENT: Situation = Situation { agent_speaking: true, ..QUIET };
 
 /// `.` silence, `s` speech, `b` feedback, `p` a pause, `m` perhaps the end, `e` surely the end,
@@ -14,7 +14,7 @@ fn scores(letter: char) -> Scores {
         's' => Scores { nonidle: 1.0, voice: 1.0, ..none },
         'b' => Scores { backchannel: 1.0, voice: 1.0, ..none },
         'p' => paused(0.02),
-        'm' => paused(0.55),
+        'm' => paused(0.7),
         _ => paused(0.99),
     }
 }
@@ -42,6 +42,17 @@ fn a_pause_keeps_the_turn_open_and_an_ending_closes_it() {
 #[test]
 fn a_likely_end_is_announced_and_taken_back() {
     assert_eq!(events("ssmpse", QUIET), "1:turn_started 2:turn_ending 4:turn_resumed 5:model");
+}
+
+#[test]
+fn a_likely_end_is_taken_once_the_pause_has_lasted() {
+    assert_eq!(events("ssmmmmm", QUIET), "1:turn_started 2:turn_ending 6:model");
+    assert_eq!(events("ssmmmmm", Situation { has_text: false, ..QUIET }), "1:turn_started 2:turn_ending 4:model");
+}
+
+#[test]
+fn late_words_with_no_voice_start_no_turn() {
+    assert_eq!(events("sse.eeee", QUIET), "1:turn_started 2:model");
 }
 
 #[test]
@@ -87,7 +98,12 @@ fn events_keep_their_grammar_whatever_the_engine_says() {
     for step in 1..50_000 {
         let mut scores = scores(rng.choice(['.', '.', 's', 's', 'b', 'p', 'm', 'e']).unwrap());
         scores.voice = (scores.voice + rng.f32() * 1.2) / 2.0;
-        let situation = Situation { agent_speaking: rng.bool(), eagerness: rng.f32(), text_pending: rng.u8(..4) == 0 };
+        let situation = Situation {
+            agent_speaking: rng.bool(),
+            eagerness: rng.f32(),
+            has_text: rng.bool(),
+            text_pending: rng.u8(..4) == 0,
+        };
         let (state, events) =
             policy.step(&Observation { audio_ms: 80 * step, scores, ..Default::default() }, situation);
         for event in &events {

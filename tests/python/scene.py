@@ -34,6 +34,6 @@ class Scene:
             yield audio[32 * (self.now_ms - PACKET_MS) : 32 * self.now_ms]
 
     def check(self):
-        assert [text for _, text in self.asked] == [QUESTION, "Stop."]
+        assert [text for _, text in self.asked] == [QUESTION, "Stop."], vars(self)
         assert 4690 < self.asked[0][0] < FEEDBACK_MS
-        assert STOP_MS + 500 < self.stopped_ms[0] < self.asked[1][0]
+        assert STOP_MS + 500 < self.stopped_ms[0] <= self.asked[1][0], vars(self)

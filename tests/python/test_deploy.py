@@ -109,6 +109,7 @@ def test_the_images_command_runs_as_nobody_on_a_read_only_root_with_no_network(t
         *root,
         *files,
     ]
+    sandbox += ["--ro-bind", *["/etc/ssl/certs/ca-certificates.crt"] * 2]
     sandbox += ["--dev", "/dev", "--remount-ro", "/", "--clearenv", "--setenv", "HF_HOME", "/models"]
     script = f"""set -e; id -u; "$@" &
         until {command[0]} run --server 127.0.0.1:50051 /call.wav; do kill -0 $!; sleep 0.2; done

@@ -104,7 +104,7 @@ def example(tmp_path):
         process.wait()
 
 
-def test_the_example_agent_talks_through_feedback_and_stops_when_told(serve, example, tmp_path):
+def test_the_example_agent_talks_through_feedback_and_stops_for_speech(serve, example, tmp_path):
     with (tmp_path / "reply").open("wb") as reply:
         agent = example("agent.py", serve().grpc, stdin=subprocess.PIPE, stdout=reply, stderr=subprocess.PIPE)
 
@@ -123,8 +123,8 @@ def test_the_example_agent_talks_through_feedback_and_stops_when_told(serve, exa
         assert agent.poll() is None
     after_feedback = say(pcm(SPEECH / "okay.wav"))
     assert say(bytes(9600)) > after_feedback
-    after_stop = say(pcm(SPEECH / "stop.wav")[: 1400 * 32])
-    assert say(pcm(SPEECH / "stop.wav")[1400 * 32 : 1800 * 32]) == after_stop
+    after_stop = say(pcm(SAMPLE)[: 2000 * 32])
+    assert say(pcm(SAMPLE)[2000 * 32 : 2400 * 32]) == after_stop
     agent.kill()
     log = agent.stderr.read().decode()
     assert "reserve a table" in log and log.index("backchannel") < log.index("barge_in")

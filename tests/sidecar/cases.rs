@@ -75,12 +75,19 @@ fn a_speaker_at_minus_50_dbfs_is_heard() {
 fn speech_straight_after_a_turn_or_a_backchannel_is_not_clipped() {
     for (options, first) in [(&[][..], "turn_ended"), (&["--agent-speaking"], "backchannel")] {
         let over_ms = field(&play(samples(OKAY), options), first, "audio_ms")[0].as_u64().unwrap();
-        let call = [&samples(OKAY)[..16 * over_ms as usize], &samples(SAMPLE)[16 * (SAMPLE_MS[0] as usize - 50)..]].concat();
+        let call =
+            [&samples(OKAY)[..16 * over_ms as usize], &samples(SAMPLE)[16 * (SAMPLE_MS[0] as usize - 50)..]].concat();
         let lines = play(call, options);
         assert!(field(&lines, "turn_started", "onset_ms").last().unwrap().as_u64() <= Some(over_ms), "{lines:?}");
         let said = field(&lines, "turn_ended", "transcript").pop().unwrap();
         assert!(said.as_str().unwrap().starts_with("I would like"), "{said}");
     }
+}
+
+#[test]
+fn each_turn_of_a_call_has_all_its_words() {
+    let said = field(&play(samples(SAMPLE).repeat(3), &[]), "turn_ended", "transcript");
+    assert!(said.len() == 3 && said.iter().all(|said| said.as_str().unwrap().starts_with("I would like")), "{said:?}");
 }
 
 #[test]
@@ -112,8 +119,9 @@ fn an_hour_of_room_noise_is_no_turn() {
 
 #[tokio::test]
 async fn a_monologue_of_ten_minutes_is_one_turn_with_all_its_words() {
-    let [start, .., end] = SAMPLE_MS.map(|ms| BYTES_PER_MS * ms as usize);
-    let (sentence, times) = (packets(&pcm(SAMPLE)[start..end], 8192), 600_000 * BYTES_PER_MS / (end - start));
+    let [start, pause, resume, end] = SAMPLE_MS.map(|ms| BYTES_PER_MS * ms as usize);
+    let speech = [&pcm(SAMPLE)[start..pause], &pcm(SAMPLE)[resume..end]].concat();
+    let (sentence, times) = (packets(&speech, 8192), 600_000 * BYTES_PER_MS / speech.len());
     let inputs = (0..times).flat_map(|_| [&sentence[..], &[text(&format!("{SENTENCE} and"), true)]].concat());
     let decisions = Server::without_asr().await.call(config("long", Asr::Client), inputs.collect()).await;
     let [ended] = events(&decisions, EventKind::TurnEnded)[..] else { panic!("the monologue was cut") };

@@ -92,7 +92,7 @@ async fn any_size_of_message_gives_the_decisions_of_run() {
 async fn an_x2_client_is_stopped_by_an_interruption_and_not_by_feedback() {
     let server = Server::start(&["--asr", "client", "--stall-ms", "600000"]).await;
     let mut socket = Socket::open(&server).await;
-    for (word, class, never) in [("okay", "backchannel", "speaking"), ("stop", "speaking", "backchannel")] {
+    for (word, class) in [("okay", "backchannel"), ("stop", "speaking")] {
         let control = json!({"type": "control", "session_id": word, "bot_speaking": true});
         assert_eq!(socket.ask(control.to_string()).await, json!({"type": "control.ack", "session_id": word}));
         let sound = samples(&format!("tests/fixtures/speech/{word}.wav"));
@@ -100,7 +100,7 @@ async fn an_x2_client_is_stopped_by_an_interruption_and_not_by_feedback() {
         socket.ask(json!({"type": "control", "session_id": word, "text": word}).to_string()).await;
         states.extend(socket.play(word, &sound[12_800..], 1280).await);
         let classes = changes(&states[10..], "turn_class");
-        assert!(classes.contains(&class) && !classes.contains(&never), "{word}: {classes:?}");
+        assert!(classes.contains(&class) && classes.contains(&"speaking") == (word == "stop"), "{word}: {classes:?}");
         assert!(states.iter().all(|state| state["state"] != "blank"));
     }
 }

@@ -24,6 +24,7 @@ const FRAME_SAMPLES: usize = 2 * Mel::HOP;
 /// The frames of silence that follow the audio one by one, and those that stand for all the rest.
 const NEAR_SILENCE: usize = 50;
 const FAR_SILENCE: usize = 64;
+const PEAK: f32 = 0.3;
 /// More than anyone says, so this only cuts off a decoder that is repeating itself.
 const TOKENS_PER_SECOND: usize = 9;
 const MAX_TOKENS: usize = 112;
@@ -189,6 +190,9 @@ impl Whisper {
     /// The audio's keys and values for each decoder layer.
     fn encode(&self, samples: &[f32]) -> (Vec<KeyValues>, Silence) {
         let near = samples.len() / FRAME_SAMPLES + NEAR_SILENCE;
+        // Whisper mishears a quiet speaker.
+        let gain = PEAK / samples.iter().fold(1e-4, |peak, x| x.abs().max(peak));
+        let samples = &samples.iter().map(|x| x * gain.max(1.0)).collect::<Vec<_>>();
         // The last frame is clear of the audio, and the convolutions' padding follows it.
         let mel = Matrix::new(self.mel.bands(), self.mel.of_recording(samples, (near + 2) * FRAME_SAMPLES));
         let mut x = self.stem.forward(&mel, 1, (1, 1)).select((0..near).chain([near; FAR_SILENCE]));
