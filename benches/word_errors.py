@@ -32,11 +32,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every so many recordings")
     arguments = parser.parse_args()
-    rows = [json.loads(line) for line in (arguments.folder / "index.jsonl").read_text().splitlines()][:: arguments.every]
+    rows = [json.loads(line) for line in (arguments.folder / "index.jsonl").read_text().splitlines()][
+        :: arguments.every
+    ]
     said = {str(arguments.folder / row["file"]): words(spelled(row["text"])) for row in rows}
 
     ours: dict[str, str] = defaultdict(str)
-    for line in map(json.loads, subprocess.check_output([BINARY, "run", "--json", "--eagerness=0", *said]).splitlines()):
+    for line in map(
+        json.loads, subprocess.check_output([BINARY, "run", "--json", "--eagerness=0", *said]).splitlines()
+    ):
         if line["event"] == "turn_ended":
             ours[line["file"]] += f" {line['transcript']}"
     whisper = pipeline("automatic-speech-recognition", "openai/whisper-base", dtype=fast_dtype())

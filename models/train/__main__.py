@@ -37,6 +37,7 @@ ENCODER_STEPS = 4000
 HEARD_HOURS = 12
 TEXT_STEPS = 5000
 CALL_STEPS = 1800
+SOUND_STEPS = 250
 
 
 class Recipe:
@@ -97,6 +98,7 @@ class Recipe:
     def decoder(self) -> decoder.Decoder:
         pupil = self.reader()
         curriculum.listen(pupil, self.sampler, self.calls, CALL_STEPS, self.work / "decoder.pt")
+        curriculum.trust_sound(pupil.decoder, self.sampler, self.calls, SOUND_STEPS, self.work / "sound.pt")
         return pupil.decoder
 
 

@@ -17,16 +17,17 @@ const SURE_BETWEEN_WORDS: f32 = 0.97;
 /// enough for most feedback to be over.
 const WATCH_MS: u64 = 320;
 const WATCH_OVER_AGENT_MS: u64 = 480;
-/// The silence after which an unsure sound is judged.
+/// The silence after which an unsure sound is judged, and the claim that it then needs over the agent.
 const SETTLE_MS: u64 = 480;
+const LIKELY_OVER_AGENT: f32 = 0.6;
 /// The log-odds that end a turn at middling eagerness, and how far eagerness moves them.
-const END_LOG_ODDS: f32 = 1.85;
+const END_LOG_ODDS: f32 = 2.1;
 const EAGERNESS_LOG_ODDS: f32 = 5.0;
 /// How much less is needed for each second of silence. The longer a pause, the less likely it is
 /// that a little more waiting will hear it end.
 const EASING_PER_S: f32 = 1.5;
 /// With no text an engine is seldom as sure, and this keeps its dead air about the same.
-const EASING_WITHOUT_TEXT: f32 = 0.45;
+const EASING_WITHOUT_TEXT: f32 = 0.42;
 /// `turn_ending` comes at this much lower log-odds than `turn_ended`.
 const ENDING_LEAD: f32 = 1.0;
 const MAX_TURN_MS: u64 = 30 * 60 * 1000;
@@ -105,16 +106,16 @@ impl Policy {
             true => (SURE_OVER_AGENT, WATCH_OVER_AGENT_MS),
             false => (SURE, WATCH_MS),
         };
-        let sure = claim >= sure;
+        let (sure, likely) = (claim >= sure, claim >= if situation.agent_speaking { LIKELY_OVER_AGENT } else { 0.5 });
         let mut events = Vec::new();
 
         if !sound.started {
             if heard {
-                sound.feedback = claim < 0.5 && situation.agent_speaking;
+                sound.feedback = !likely && situation.agent_speaking;
             }
             let settled = (!heard || silence_ms >= SETTLE_MS) && !situation.text_pending;
             let overdue = age_ms >= self.timeout_ms;
-            sound.started = (sure && age_ms >= watch_ms) || (claim >= 0.5 && (settled || overdue));
+            sound.started = (sure && age_ms >= watch_ms) || (likely && (settled || overdue));
             if !sound.started {
                 let state = if sound.feedback { State::Backchannel } else { State::Nonidle };
                 if settled || overdue {

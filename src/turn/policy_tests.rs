@@ -14,7 +14,7 @@ fn scores(letter: char) -> Scores {
         's' => Scores { nonidle: 1.0, voice: 1.0, ..none },
         'b' => Scores { backchannel: 1.0, voice: 1.0, ..none },
         'p' => paused(0.02),
-        'm' => paused(0.7),
+        'm' => paused(0.75),
         _ => paused(0.99),
     }
 }

@@ -57,6 +57,15 @@ fn feedback_leaves_the_agent_talking_and_anything_more_stops_it() {
 }
 
 #[test]
+fn with_no_asr_stop_is_told_from_yes_by_its_sound() {
+    let stops = |word: &str| {
+        let file = format!("tests/fixtures/speech/overlap/{word}-george.opus");
+        firm_events(&run(&["--asr", "none", "--agent-speaking", &file])).contains(&"barge_in")
+    };
+    assert_eq!(["stop", "yes"].map(stops), [true, false]);
+}
+
+#[test]
 fn a_shift_or_a_long_silence_before_a_sentence_changes_no_verdict() {
     for lead_ms in [0, 30, 60, 90, 120, 150, 5000, 600_000] {
         assert_one_turn(&play([room(lead_ms), samples(SAMPLE)].concat(), &[]), lead_ms as u64, 800);
