@@ -133,7 +133,7 @@ class Transcriber:
         return arrivals
 
     def episode(self, call: Heard, episode: Episode, rng: random.Random, source: int = 0) -> Iterator[Sequence]:
-        """The episode from its first sound on, then lone chunks of what is no turn. Any `source` of text, unless given."""
+        """The episode from its first sound on, then lone chunks of what is no turn. `source` fixes the text's."""
         source = source or rng.choices([tokens.TEXT_NONE, tokens.TEXT_CLIENT, tokens.TEXT_BUILTIN], [3, 3, 4])[0]
         context = [source, *_expectation(episode, rng)]
         agent = rng.random() < AGENT_SPEAKS.get(episode.kind, 0.2)
