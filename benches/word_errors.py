@@ -8,6 +8,7 @@ import json
 import subprocess
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from transformers import pipeline
 
@@ -43,7 +44,7 @@ def main() -> None:
     ):
         if line["event"] == "turn_ended":
             ours[line["file"]] += f" {line['transcript']}"
-    whisper = pipeline("automatic-speech-recognition", "openai/whisper-base", dtype=fast_dtype())
+    whisper: Any = pipeline("automatic-speech-recognition", "openai/whisper-base", dtype=fast_dtype())
     greedy = {"language": "en", "num_beams": 1, "max_new_tokens": 112}
     stock = {file: whisper(load(Path(file)), generate_kwargs=greedy)["text"] for file in said}
     total = sum(map(len, said.values()))
