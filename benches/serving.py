@@ -5,7 +5,7 @@ import subprocess
 import threading
 import wave
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ def serving(*options: str) -> Iterator[dict[str, Any]]:
     """The addresses and the `pid` of the release binary."""
     command = [str(ROOT / "target/release/duplexd"), "serve", "--grpc=127.0.0.1:0", "--http=127.0.0.1:0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        log = process.stderr or []
+        log: Iterable[str] = process.stderr or []
         try:
             ready = next(json.loads(line) for line in log if '"serving"' in line)
             threading.Thread(target=deque, args=(log, 0), daemon=True).start()
