@@ -1,36 +1,19 @@
-"""Trains the built-in model. Each stage keeps its result in the work folder, so a rerun resumes."""
+"""Trains the built-in interleaved model. Each stage keeps its result in the work folder, so a rerun resumes."""
 
-import argparse
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property, partial
-from pathlib import Path
 
 import torch
 from tqdm import trange
 
-from . import curriculum, decoder, distil, encoder, export, hums, recordings, synthesis, teacher, text, vocabulary
-from .calls import Caller
+from . import curriculum, decoder, distil, encoder, export, teacher, text, vocabulary
 from .loop import kept
 from .losses import Pupil
+from .recipe import SAMPLE, Stock, arguments
 from .sampler import Heard, Sampler
 from .script import Script
-from .utterance import Kind, Utterance
 
-# What one batch of synthesis holds, and how many batches are made.
-VARIED: dict[tuple[Kind, str], int] = {
-    ("feedback", "piper"): 90,
-    ("answer", "piper"): 70,
-    ("filler", "piper"): 15,
-    ("digits", "piper"): 30,
-    ("spelling", "piper"): 20,
-    ("sentence", "kokoro"): 30,
-    ("feedback", "kokoro"): 50,
-    ("answer", "kokoro"): 30,
-    ("filler", "kokoro"): 10,
-}
-SENTENCES: dict[tuple[Kind, str], int] = {("sentence", "piper"): 500}
-BATCHES = [VARIED] * 5 + [SENTENCES] * 5
 LESSON_BATCHES = 12
 LESSON_TURNS = 8000
 ENCODER_STEPS = 4000
@@ -40,14 +23,7 @@ CALL_STEPS = 1800
 SOUND_STEPS = 250
 
 
-class Recipe:
-    def __init__(self, data: Path, work: Path, kokoro_voices: Path) -> None:
-        self.data, self.work, self.kokoro_voices = data, work, kokoro_voices
-
-    @cached_property
-    def turns(self) -> list[str]:
-        return kept(self.work / "turns", partial(text.read_turns, self.data / "text"))
-
+class Recipe(Stock):
     @cached_property
     def sampler(self) -> Sampler:
         lessons = []
@@ -56,21 +32,6 @@ class Recipe:
             lessons += kept(self.work / f"lessons/{batch}", partial(teacher.teach, turns))
         script = Script(self.turns, lessons)
         return Sampler(vocabulary.borrow(self.turns), script, self.turns, lessons)
-
-    @cached_property
-    def caller(self) -> Caller:
-        sources: dict[str, Callable[[], Iterable[Utterance]]] = {
-            "learners": partial(recordings.sentences, self.data / "learners"),
-            "audiobooks": partial(recordings.audiobooks, self.data / "audiobooks"),
-            "words": partial(recordings.single_words, self.data / "words"),
-            "digits": partial(recordings.single_words, self.data / "digits"),
-            "hums": hums.synthesise,
-        }
-        for seed, plan in enumerate(BATCHES):
-            sources[f"voices-{seed}"] = partial(synthesis.synthesise, self.turns, self.kokoro_voices, plan, seed)
-        speech = [utterance for name, make in sources.items() for utterance in kept(self.work / "speech" / name, make)]
-        noises = [(row["kind"], audio) for row, audio in recordings.read(self.data / "noise")]
-        return Caller(speech, noises, text.read_pauses(self.data / "text"))
 
     @cached_property
     def encoder(self) -> encoder.Encoder:
@@ -103,19 +64,11 @@ class Recipe:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m models.train", description=__doc__)
-    parser.add_argument("data", type=Path, help="the training data, laid out as models/README.md says")
-    parser.add_argument("work", type=Path, help="where stages keep their results (about 4 GB)")
-    parser.add_argument("out", type=Path, help="the model folder to write")
-    parser.add_argument("--kokoro-voices", type=Path, required=True, help="voices/ of the npm package kokoro-js")
-    parser.add_argument("--expected", type=Path, help="also write the fixture of tests/parity here")
-    arguments = parser.parse_args()
-    recipe = Recipe(arguments.data, arguments.work, arguments.kokoro_voices)
-    model = export.Model(recipe.encoder, recipe.decoder, recipe.sampler.vocabulary)
-    model.write(arguments.out)
-    if arguments.expected:
-        sample = Path(__file__).parents[2] / "samples/booking.wav"
-        export.write_expected(export.Model.read(arguments.out), sample, arguments.expected)
+    given = arguments("python -m models.train", __doc__)
+    recipe = Recipe(given.data, given.work, given.kokoro_voices)
+    export.Model(recipe.encoder, recipe.decoder, recipe.sampler.vocabulary).write(given.out)
+    if given.expected:
+        export.write_expected(export.Model.read(given.out), SAMPLE, given.expected)
 
 
 if __name__ == "__main__":

@@ -17,14 +17,12 @@ from torch.nn import functional
 from . import labelled
 from .calls import spread
 from .decoder import pack
-from .export import Model
+from .export import BUILTIN, Model
 from .loop import fit, kept
 from .losses import state_losses
 from .sampler import Heard, Transcriber
 from .sequences import Sequence
 from .text import ANSWERS, FEEDBACK, words
-
-BUILTIN = Path(__file__).parents[1] / "interleaved"
 
 
 def _episodes(transcriber: Transcriber, calls: list[Heard], rng: random.Random) -> Iterator[Sequence]:

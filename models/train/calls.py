@@ -9,7 +9,7 @@ import numpy as np
 import soxr
 
 from . import channel
-from .utterance import RATE, Audio, Kind, Span, Utterance
+from .utterance import RATE, Audio, Kind, Span, Spelt, Utterance
 
 # How often each kind of episode comes up, and from which sources.
 MIX: dict[tuple[Kind, str], float] = {
@@ -54,10 +54,12 @@ class Phrase:
     """Empty where they are unknown."""
     ending: float | None = None
     """A language model's probability that the sentence ends with these words."""
+    spelt: tuple[Spelt, ...] = ()
 
     def moved(self, by: float, stretch: float) -> "Phrase":
         words = [(by + end * stretch, word) for end, word in self.words]
-        return replace(self, start=by + self.start * stretch, end=by + self.end * stretch, words=words)
+        spelt = tuple(word.moved(by, stretch) for word in self.spelt)
+        return replace(self, start=by + self.start * stretch, end=by + self.end * stretch, words=words, spelt=spelt)
 
 
 @dataclass
@@ -70,7 +72,7 @@ class Episode:
 
 
 @dataclass
-class _Piece:
+class Piece:
     """Speech that goes into a call unbroken."""
 
     utterance: Utterance
@@ -93,6 +95,14 @@ class _Piece:
         ]:
             timed += spread(text.split(), *(start_s + (at - self.span[0]) / RATE for at in span))
         return timed
+
+    def spelt(self, start_s: float) -> tuple[Spelt, ...]:
+        """The aligned words whose middles lie nearer to this piece than to another, timed like `words`."""
+        spans = self.utterance.spans
+        low = (spans[self.first - 1][1] + self.span[0]) / 2 / RATE if self.first else -np.inf
+        high = np.inf if self.is_last else (self.span[1] + spans[self.last + 1][0]) / 2 / RATE
+        inside = (word for word in self.utterance.spelt if low <= word.letters_s[len(word.word) // 2] < high)
+        return tuple(word.moved(start_s - self.span[0] / RATE) for word in inside)
 
     def cut(self, rng: random.Random) -> tuple[Audio, int]:
         """The audio at unit level, and where its speech starts. Pauses and endings keep equal tails."""
@@ -127,7 +137,7 @@ class Caller:
         ambience = [audio for kind, audio in noises if kind == "ambience"]
         self.backgrounds = ambience * 12 + [audio for kind, audio in noises if kind not in EVENTS]
 
-    def _pieces(self, utterance: Utterance, rng: random.Random) -> list[_Piece]:
+    def pieces(self, utterance: Utterance, rng: random.Random) -> list[Piece]:
         """Splits at the speaker's own pauses, and now and then at a shorter break between words."""
         pieces, first = [], 0
         spans = utterance.spans
@@ -136,16 +146,16 @@ class Caller:
             chance = 1 if gap_s >= 0.2 else 0.25 if gap_s >= 0.11 else 0.07 if gap_s else 0.02
             chance = max(chance, 0.9 * (at in utterance.hesitations))
             if rng.random() < chance:
-                pieces.append(_Piece(utterance, first, at))
+                pieces.append(Piece(utterance, first, at))
                 first = at + 1
-        return [*pieces, _Piece(utterance, first, len(spans) - 1)]
+        return [*pieces, Piece(utterance, first, len(spans) - 1)]
 
-    def _turn(self, utterance: Utterance, rng: random.Random) -> list[_Piece]:
-        def another(kind: Kind) -> list[_Piece]:
+    def _turn(self, utterance: Utterance, rng: random.Random) -> list[Piece]:
+        def another(kind: Kind) -> list[Piece]:
             options = self.by_speaker[kind, utterance.speaker]
-            return self._pieces(rng.choice(options), rng) if options else []
+            return self.pieces(rng.choice(options), rng) if options else []
 
-        pieces = self._pieces(utterance, rng)
+        pieces = self.pieces(utterance, rng)
         if utterance.kind in ("digits", "spelling") and rng.random() < 0.3:
             return another("sentence")[:1] + pieces
         if utterance.kind != "sentence":
@@ -173,7 +183,8 @@ class Caller:
             cuts.append((int(at * RATE) - lead, audio))
             end = at + (piece.span[1] - piece.span[0]) / RATE
             kind = piece.utterance.kind
-            phrases.append(Phrase(at, end, kind, piece.is_last and piece.utterance.finished, piece.words(at)))
+            final_tune = piece.is_last and piece.utterance.finished
+            phrases.append(Phrase(at, end, kind, final_tune, piece.words(at), spelt=piece.spelt(at)))
             at = end + min(rng.choice(self.pauses) * rng.uniform(0.8, 2) * PAUSE_AFTER.get(kind, 1), MAX_PAUSE_S)
         until = phrases[-1].end + (rng.uniform(1.2, 2.2) if utterance.kind == "sentence" else rng.uniform(0.9, 1.6))
         mixed = np.zeros(int(until * RATE), np.float32)

@@ -19,6 +19,7 @@ from .mel import MELS
 from .vocabulary import SPECIAL, Vocabulary
 
 FORMAT_VERSION = 1
+BUILTIN = Path(__file__).parents[1] / "interleaved"
 
 
 @dataclass

@@ -32,7 +32,7 @@ def sentences(folder: Path) -> Iterator[Utterance]:
     """Recordings of one whole sentence each."""
     for row, audio in read(folder):
         if spans := find_speech(audio, noisy=True):
-            yield Utterance(audio.astype(np.float16), spans, "sentence", folder.name, row["speaker"])
+            yield Utterance(audio.astype(np.float16), spans, "sentence", folder.name, row["speaker"], text=row["text"])
 
 
 def single_words(folder: Path) -> Iterator[Utterance]:

@@ -16,6 +16,16 @@ Kind = Literal["sentence", "feedback", "answer", "filler", "digits", "spelling"]
 
 
 @dataclass
+class Spelt:
+    word: str
+    letters_s: list[float]
+    """When each letter is said."""
+
+    def moved(self, by: float, stretch: float = 1) -> "Spelt":
+        return Spelt(self.word, [by + at * stretch for at in self.letters_s])
+
+
+@dataclass
 class Utterance:
     audio: NDArray[np.float16]
     spans: list[Span]
@@ -29,6 +39,10 @@ class Utterance:
     """The spans after which the speaker means to pause, however short a gap follows them here."""
     finished: bool = True
     """False for a recording that stops before its sentence does."""
+    text: str = ""
+    """All that is said, where that is known and `words` is not."""
+    spelt: tuple[Spelt, ...] = ()
+    """Empty until it has been aligned."""
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Makes the built-in dual-head model."""
