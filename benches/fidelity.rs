@@ -9,7 +9,7 @@ use duplexd::{
     audio::{AudioFile, Chunker, Mel, SAMPLE_RATE},
     hub::ModelFiles,
     nn::{
-        Arithmetic, Codebook, Matrix, Qwen3, Qwen3Config, Table, Weights, argmax,
+        Arithmetic, Codebook, Family, Matrix, Table, Transformer, TransformerConfig, Weights, argmax,
         whisper::{EncoderConfig, Layer, Stem, encode},
     },
 };
@@ -28,11 +28,10 @@ fn top_tokens(text: &str, arithmetic: Arithmetic) -> Result<Vec<usize>> {
     let files = ModelFiles::new(DECODER)?;
     let mut config: Value = files.json("config.json")?;
     config["head_dim"] = 64.into();
-    let mut config: Qwen3Config = serde_json::from_value(config)?;
-    config.llama = true;
+    let config = serde_json::from_value::<TransformerConfig>(config)?.of(Family::Mistral);
     let weights = Weights::open(&files.get("model.safetensors")?, arithmetic)?.at("model");
     let embeddings = config.load_embeddings(&weights)?;
-    let (decoder, hidden) = Qwen3::load(&weights, config, &embeddings)?;
+    let (decoder, hidden) = Transformer::load_fitted(&weights, config, &embeddings)?;
     let table = Table::new(embeddings, None, &weights.arithmetic, Some(&hidden))?;
     let encoded = files.tokenizer("tokenizer.json")?.encode(text, false).map_err(anyhow::Error::from_boxed)?;
     let read = |ids: &[u32]| {
@@ -50,11 +49,12 @@ fn vectors(audio: &[f32], arithmetic: Arithmetic) -> Result<Matrix> {
     let files = ModelFiles::new(ENCODER)?;
     let config: EncoderConfig = files.json("config.json")?;
     let weights = Weights::open(&files.get("model.safetensors")?, arithmetic)?.at("model.encoder");
-    let (stem, layers) = (Stem::load(&weights, &config)?, Layer::load_all(&weights, &config)?);
+    let (stem, layers) =
+        (Stem::load(&weights, config.num_mel_bins, config.d_model)?, Layer::load_all(&weights, &config)?);
     let positions = weights.matrix("embed_positions.weight", &[1500, config.d_model])?.select(0..FRAMES);
     let (mel, mut vectors) = (Mel::new(config.num_mel_bins), Matrix::zeros(0, config.d_model));
     for window in audio.chunks_exact(WINDOW_SAMPLES) {
-        let mut x = stem.forward(&Matrix::new(mel.bands(), mel.of_recording(window, WINDOW_SAMPLES)), 1, (1, 1));
+        let mut x = stem.forward(&Matrix::new(mel.bands(), mel.of_recording(window, WINDOW_SAMPLES)), 1, [(1, 1); 2]);
         x += &positions;
         vectors.extend(encode(&layers, x, 1, 0..FRAMES).pooled(POOLED).rows());
     }

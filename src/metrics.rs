@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, TextEncoder, exponential_buckets, register_histogram,
-    register_histogram_vec, register_int_counter, register_int_counter_vec, register_int_gauge, register_int_gauge_vec,
+    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, TextEncoder, exponential_buckets, linear_buckets,
+    register_histogram, register_histogram_vec, register_int_counter, register_int_counter_vec, register_int_gauge,
+    register_int_gauge_vec,
 };
 
 use crate::proto::{EndReason, EventKind};
@@ -25,6 +26,40 @@ pub struct Metrics {
     pub turns_ended: IntCounterVec,
     pub text_late: IntCounter,
     pub subscriber_losses: IntCounter,
+    pub recordings_failed: IntCounter,
+    pub engines: EngineMetrics,
+}
+
+/// By the engine's name, and where it applies, by its role: `decider` or `shadow`.
+pub struct EngineMetrics {
+    pub calls: IntCounterVec,
+    pub dead_air: HistogramVec,
+    pub timeouts: IntCounterVec,
+    pub resumed: IntCounterVec,
+    pub barge_ins: IntCounterVec,
+    pub disagreements: IntCounterVec,
+    pub fallbacks: IntCounterVec,
+    pub shadows_shed: IntCounterVec,
+}
+
+impl EngineMetrics {
+    fn register() -> prometheus::Result<Self> {
+        let counter = |name: &str, help: &str, labels: &[&str]| {
+            register_int_counter_vec!(format!("duplexd_engine_{name}_total"), help, labels)
+        };
+        let (by_role, edges) = (["engine", "role"], linear_buckets(0.16, 0.16, 16)?);
+        let dead_air = "From the end of speech to the engine's ending of the turn";
+        Ok(Self {
+            calls: counter("calls", "Calls that it began or took over", &by_role)?,
+            dead_air: register_histogram_vec!("duplexd_engine_dead_air_seconds", dead_air, &by_role, edges)?,
+            timeouts: counter("timeouts", "Turns that only the timeout ended", &by_role)?,
+            resumed: counter("resumed", "Turns after whose ending the user went on within a second", &by_role)?,
+            barge_ins: counter("barge_ins", "Times that it stopped the agent", &by_role)?,
+            disagreements: counter("disagreements", "Events that only one gave", &["engine", "shadow", "kind", "by"])?,
+            fallbacks: counter("fallbacks", "Calls that it lost by failing or stalling", &["engine"])?,
+            shadows_shed: counter("shadows_shed", "Calls that it could not shadow to their end", &["engine"])?,
+        })
+    }
 }
 
 impl Metrics {
@@ -59,6 +94,8 @@ impl Metrics {
             turns_ended: counters("duplexd_turns_ended_total", "Turns ended", "reason", reasons)?,
             text_late: register_int_counter!("duplexd_text_late_total", "Chunks that went ahead of the ASR's text")?,
             subscriber_losses: register_int_counter!("duplexd_subscriber_losses_total", "Items that subscribers lost")?,
+            recordings_failed: register_int_counter!("duplexd_recordings_failed_total", "Recordings left incomplete")?,
+            engines: EngineMetrics::register()?,
         })
     }
 }

@@ -15,9 +15,10 @@ impl From<call_request::Input> for CallRequest {
     }
 }
 
-impl Event {
-    pub fn turn_ended(reason: EndReason) -> Self {
-        Self { kind: EventKind::TurnEnded.into(), reason: reason.into(), ..Self::default() }
+impl Context {
+    /// Asks for the open turn to end, as forced or as stalled.
+    pub fn ending(reason: EndReason) -> Self {
+        Self { force_end: true, stalled: reason == EndReason::Stalled, ..Self::default() }
     }
 }
 
@@ -25,6 +26,10 @@ impl Decision {
     /// A turn's end that comes between chunks.
     pub fn ending(audio_ms: u64, event: Event) -> Self {
         Self { audio_ms, state: State::Complete.into(), events: vec![event], ..Self::default() }
+    }
+
+    pub fn event(&self, kind: EventKind) -> Option<&Event> {
+        self.events.iter().find(|event| event.kind() == kind)
     }
 
     /// An object for each event, after one for the chunk if `states` asks for it.
@@ -44,13 +49,20 @@ impl Decision {
                 "audio_ms": self.audio_ms,
                 "event": event.kind().name(),
                 "onset_ms": event.onset_ms,
+                "offset_ms": event.offset_ms,
                 "reason": (event.kind() == EventKind::TurnEnded).then(|| event.reason().name()),
                 "transcript": event.transcript,
             });
             line.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
             line
         });
-        chunk.into_iter().chain(events)
+        chunk.into_iter().chain(events).map(|mut line| {
+            line["engine"] = self.engine.clone().into();
+            if self.fallback {
+                line["fallback"] = true.into();
+            }
+            line
+        })
     }
 }
 

@@ -12,12 +12,13 @@ pub enum Stage {
     Decoder,
     Head,
     Asr,
+    Echo,
 }
 
 static NANOSECONDS: [AtomicU64; Stage::ALL.len()] = [const { AtomicU64::new(0) }; _];
 
 impl Stage {
-    pub const ALL: [Self; 5] = [Self::Encoder, Self::Projector, Self::Decoder, Self::Head, Self::Asr];
+    pub const ALL: [Self; 6] = [Self::Encoder, Self::Projector, Self::Decoder, Self::Head, Self::Asr, Self::Echo];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()

@@ -24,6 +24,8 @@ pub struct Crew {
     pub max_batch: usize,
     /// The jobs of each urgency that may wait.
     pub capacity: usize,
+    /// Its threads get a core only when no other of the process wants it.
+    pub gives_way: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -66,6 +68,7 @@ impl<T: Send + 'static> Workers<T> {
         let start = |worker| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(crew.width);
             let pool = pool.thread_name(move |thread| format!("{}-{worker}.{thread}", crew.name));
+            let pool = if crew.gives_way { pool.start_handler(|_| give_way()) } else { pool };
             let (jobs, work, (busy, busy_since)) =
                 ([live_jobs.clone(), background_jobs.clone()], work.clone(), watch::channel(None));
             pool.build()?.spawn(move || serve(&jobs, crew, &busy, work));
@@ -90,6 +93,15 @@ impl<T: Send + 'static> Workers<T> {
             .min()
             .map(|since| since.elapsed())
             .unwrap_or_default()
+    }
+}
+
+/// Only Linux keeps a priority for each thread.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call reads only its argument. If it is refused, the thread runs as others do.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
     }
 }
 
@@ -140,7 +152,7 @@ mod tests {
 
     use super::{Urgency::*, *};
 
-    const CREW: Crew = Crew { name: "test", workers: 1, width: 2, max_batch: 3, capacity: 8 };
+    const CREW: Crew = Crew { name: "test", workers: 1, width: 2, max_batch: 3, capacity: 8, gives_way: false };
 
     #[test]
     fn a_panic_fails_its_own_batch_alone() {

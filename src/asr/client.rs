@@ -1,4 +1,3 @@
-use super::{Recognized, Recognizer};
 use crate::proto::Transcript;
 
 /// Text from the client's ASR, which enters with the next chunk to be completed.
@@ -8,20 +7,23 @@ pub struct ClientText {
     interim: Option<String>,
 }
 
-impl Recognizer for ClientText {
-    fn receive(&mut self, result: Transcript) -> bool {
+impl ClientText {
+    /// The final text that has yet to enter.
+    pub fn settled_bytes(&self) -> usize {
+        self.settled.as_ref().map_or(0, String::len)
+    }
+
+    pub fn receive(&mut self, result: Transcript) {
         self.interim = None;
         if !result.is_final {
             self.interim = Some(result.text);
         } else {
             super::transcript::append(self.settled.get_or_insert_default(), &result.text);
         }
-        true
     }
 
-    fn take(&mut self) -> Recognized {
+    pub fn take(&mut self) -> Vec<Transcript> {
         let results = [(self.settled.take(), true), (self.interim.take(), false)];
-        let results = results.into_iter().filter_map(|(text, is_final)| Some(Transcript { text: text?, is_final }));
-        Recognized { results: results.collect(), late: false }
+        results.into_iter().filter_map(|(text, is_final)| Some(Transcript { text: text?, is_final })).collect()
     }
 }

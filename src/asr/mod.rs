@@ -33,14 +33,9 @@ pub struct Recognized {
     pub late: bool,
 }
 
-/// One call's source of text. For each chunk the pipeline awaits `ready`, calls `take`, runs the
-/// engine and calls `hear`. The defaults suit a source that does not listen to the audio.
+/// A source of text that listens to a call. For each chunk the pipeline awaits `ready`, calls `take`, runs the
+/// engine and calls `hear`. The defaults are those of one that has nothing to say.
 pub trait Recognizer: Send {
-    /// Takes a result from the client's own ASR. False if this source has no use for one.
-    fn receive(&mut self, _result: Transcript) -> bool {
-        false
-    }
-
     /// Whether the next chunk should wait for `ready`.
     fn is_awaited(&self) -> bool {
         false
@@ -70,7 +65,7 @@ pub trait Recognizer: Send {
     fn end_turn(&mut self) {}
 }
 
-/// For a call with no ASR.
+/// For a call with no ASR, or with the client's.
 pub struct NoText;
 
 impl Recognizer for NoText {}

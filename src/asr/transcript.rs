@@ -3,7 +3,7 @@
 use super::words::is_han;
 use crate::proto::Transcript;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TurnText {
     settled: String,
     interim: String,
@@ -19,6 +19,11 @@ impl TurnText {
             append(&mut self.settled, &std::mem::take(&mut self.interim));
             self.earlier_words = 0;
         }
+    }
+
+    /// Adds words that an engine wrote, which it will not revise.
+    pub fn add(&mut self, words: &str) {
+        append(&mut self.settled, words);
     }
 
     pub fn text(&self) -> String {

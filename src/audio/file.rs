@@ -18,28 +18,53 @@ const SLACK_S: f64 = 0.1;
 /// The longest Opus packet, of 120 ms.
 const MAX_OPUS_SAMPLES: usize = 5760;
 
+/// Which of a file's channels are mixed down, counting from 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Channels {
+    #[default]
+    All,
+    Only(usize),
+    AllBut(usize),
+}
+
+impl Channels {
+    fn mix(self, samples: &[f32], count: usize) -> Result<Vec<f32>> {
+        if let Self::Only(channel) | Self::AllBut(channel) = self {
+            ensure!(count > 1, "the file has one channel, so the agent cannot have its own");
+            ensure!(channel < count, "the file has no channel {channel}: its {count} are counted from 0");
+        }
+        let mix = |frame: &[f32]| match self {
+            Self::All => frame.iter().sum::<f32>() / count as f32,
+            Self::Only(channel) => frame[channel],
+            Self::AllBut(channel) => {
+                frame[..channel].iter().chain(&frame[channel + 1..]).sum::<f32>() / (count - 1) as f32
+            }
+        };
+        Ok(samples.chunks_exact(count).map(mix).collect())
+    }
+}
+
 enum Decoder {
     Symphonia(Box<dyn AudioDecoder>),
     /// Symphonia reads Opus packets but cannot decode them.
-    Opus(Box<ropus::Decoder>),
+    Opus(Box<ropus::Decoder>, usize),
 }
 
 impl Decoder {
-    /// The packet's samples, with the channels mixed down.
-    fn decode(&mut self, packet: &Packet) -> Result<Vec<f32>> {
+    /// The packet's samples, and how many channels take turns in them.
+    fn decode(&mut self, packet: &Packet) -> Result<(Vec<f32>, usize)> {
         let mut samples = Vec::new();
         match self {
             Self::Symphonia(decoder) => {
                 let decoded = decoder.decode(packet)?;
                 decoded.copy_to_vec_interleaved(&mut samples);
-                let channels = decoded.num_planes();
-                Ok(samples.chunks_exact(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32).collect())
+                Ok((samples, decoded.num_planes()))
             }
-            Self::Opus(decoder) => {
-                samples.resize(MAX_OPUS_SAMPLES, 0.0);
+            Self::Opus(decoder, channels) => {
+                samples.resize(*channels * MAX_OPUS_SAMPLES, 0.0);
                 let decoded = decoder.decode_float(&packet.data, &mut samples, ropus::DecodeMode::Normal)?;
-                samples.truncate(decoded.saturating_sub(packet.trim_end.get() as usize));
-                Ok(samples.split_off(samples.len().min(packet.trim_start.get() as usize)))
+                samples.truncate(*channels * decoded.saturating_sub(packet.trim_end.get() as usize));
+                Ok((samples.split_off(samples.len().min(*channels * packet.trim_start.get() as usize)), *channels))
             }
         }
     }
@@ -49,6 +74,7 @@ impl Decoder {
 pub struct AudioFile {
     format: Box<dyn FormatReader>,
     decoder: Decoder,
+    channels: Channels,
     track: u32,
     stored_rate: u32,
     promised_frames: Option<u64>,
@@ -77,13 +103,18 @@ impl AudioFile {
         let rate = codec.sample_rate.filter(|rate| (1_000..=768_000).contains(rate));
         let rate = rate.context("the sample rate is not between 1 and 768 kHz")?;
         let decoder = if codec.codec == CODEC_ID_OPUS {
-            ensure!(codec.channels.as_ref().is_some_and(|all| all.count() <= 2), "Opus must be mono or stereo");
-            Decoder::Opus(ropus::Decoder::new(rate, ropus::Channels::Mono)?.into())
+            let (channels, count) = match codec.channels.as_ref().map(|all| all.count()) {
+                Some(1) => (ropus::Channels::Mono, 1),
+                Some(2) => (ropus::Channels::Stereo, 2),
+                _ => bail!("Opus must be mono or stereo"),
+            };
+            Decoder::Opus(ropus::Decoder::new(rate, channels)?.into(), count)
         } else {
             Decoder::Symphonia(symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?)
         };
         Ok(Self {
             decoder,
+            channels: Channels::All,
             track: track.id,
             stored_rate: rate,
             promised_frames: track.num_frames,
@@ -92,6 +123,10 @@ impl AudioFile {
             finished: false,
             format,
         })
+    }
+
+    pub fn of(self, channels: Channels) -> Self {
+        Self { channels, ..self }
     }
 
     pub fn sample_rate(&self) -> u32 {
@@ -114,7 +149,8 @@ impl AudioFile {
         while !self.finished {
             match self.format.next_packet() {
                 Ok(Some(packet)) if packet.track_id == self.track => {
-                    let samples = self.decoder.decode(&packet).with_context(damaged)?;
+                    let (samples, count) = self.decoder.decode(&packet).with_context(damaged)?;
+                    let samples = self.channels.mix(&samples, count)?;
                     self.read_frames += samples.len() as u64;
                     return Ok(Some(samples));
                 }

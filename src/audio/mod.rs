@@ -1,6 +1,7 @@
 //! From files and packets to 160 ms chunks at 16 kHz, and from those to mel frames.
 
 mod chunker;
+mod echo;
 mod file;
 mod mel;
 mod packets;
@@ -8,7 +9,8 @@ mod packets;
 use std::ops::RangeInclusive;
 
 pub use chunker::Chunker;
-pub use file::AudioFile;
+pub use echo::{AgentVoice, EchoCanceller};
+pub use file::{AudioFile, Channels};
 pub use mel::{Mel, scale_log_mel};
 pub use packets::{BadSample, PacketDecoder};
 

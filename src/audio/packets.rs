@@ -15,6 +15,7 @@ pub struct BadSample {
 /// Turns a stream of bytes into samples, wherever the packets happen to break.
 pub struct PacketDecoder {
     sample_bytes: usize,
+    channels: usize,
     decode: fn(&[u8]) -> f32,
     unread: Vec<u8>,
     decoded: u64,
@@ -22,7 +23,7 @@ pub struct PacketDecoder {
 
 impl PacketDecoder {
     /// `None` if the encoding is unspecified.
-    pub fn new(encoding: Encoding) -> Option<Self> {
+    pub fn new(encoding: Encoding, channels: usize) -> Option<Self> {
         let (sample_bytes, decode): (_, fn(&[u8]) -> f32) = match encoding {
             Encoding::Unspecified => return None,
             Encoding::Pcm16 => (2, |b| f32::from(i16::from_le_bytes([b[0], b[1]])) / 32768.0),
@@ -30,13 +31,15 @@ impl PacketDecoder {
             Encoding::Mulaw => (1, |b| f32::from(decode_ulaw(b[0])) / 32768.0),
             Encoding::Alaw => (1, |b| f32::from(decode_alaw(b[0])) / 32768.0),
         };
-        Some(Self { sample_bytes, decode, unread: Vec::new(), decoded: 0 })
+        Some(Self { sample_bytes, channels, decode, unread: Vec::new(), decoded: 0 })
     }
 
+    /// A sample of each channel for each moment that is complete.
     pub fn decode(&mut self, packet: &[u8]) -> Result<Vec<f32>, BadSample> {
         self.unread.extend_from_slice(packet);
-        let samples: Vec<f32> = self.unread.chunks_exact(self.sample_bytes).map(self.decode).collect();
-        self.unread.drain(..samples.len() * self.sample_bytes);
+        let whole = self.unread.len() - self.unread.len() % (self.channels * self.sample_bytes);
+        let samples: Vec<f32> = self.unread[..whole].chunks_exact(self.sample_bytes).map(self.decode).collect();
+        self.unread.drain(..whole);
         if let Some(at) = samples.iter().position(|x| x.is_nan() || x.abs() > MAX_MAGNITUDE) {
             return Err(BadSample { index: self.decoded + at as u64, value: samples[at] });
         }

@@ -13,18 +13,14 @@ use tabwriter::TabWriter;
 
 use crate::{
     config::Settings,
-    engine::interleaved::Interleaved,
-    eval::{
-        Remote,
-        bench::{Figures, Load, Recording, Sidecar, measure_cost, read_recordings, time_chunks},
-    },
+    eval::bench::{Figures, Load, Recording, Sidecar, measure_cost, read_recordings, time_released_shape},
     nn::Arithmetic,
-    runtime::Runtime,
+    runtime::{Remote, Runtime},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Shape {
-    /// SoulX-Duplug-0.6B
+    /// SoulX-Duplug-0.6B, or with `--engine dual-head`, X2-Turn-4B
     Released,
 }
 
@@ -73,15 +69,10 @@ impl Bench {
         if let Some(Shape::Released) = self.shape {
             let arithmetic = Arithmetic::choose(&self.settings)?;
             figures.extend([("precision".into(), arithmetic.precision().into()), ("threads".into(), threads.into())]);
-            figures.extend(time_chunks(
-                Interleaved::released_shape(arithmetic)?,
-                &recordings[0],
-                self.context.into(),
-                threads,
-            )?);
+            figures.extend(time_released_shape(&self.settings, &recordings[0], self.context.into())?);
         } else {
             if self.server.is_none() {
-                let runtime = Runtime::load(self.settings.clone())?;
+                let runtime = Runtime::load(self.settings.clone(), None)?;
                 figures.extend([
                     ("precision".into(), runtime.describe().precision.into()),
                     ("threads".into(), threads.into()),
@@ -106,13 +97,13 @@ impl Bench {
         let trial = async |calls: usize| {
             eprintln!("Trying {calls} live calls");
             if let Some(server) = &self.server {
-                return load.trial(&Remote::new(server, &self.settings)?, calls, None).await;
+                return load.trial(&Remote::of(server, &self.settings)?, calls, None).await;
             }
             // A fresh process, so that its memory is this trial's alone.
             let limit = self.settings.max_calls.map_or(calls, |limit| limit as usize);
             let limits = ["max-calls", "max-asr-calls"].map(|flag| format!("--{flag}={limit}"));
             let mut sidecar = Sidecar::start(&[self.settings.model_flags(), limits.into()].concat())?;
-            let server = Remote::new(&sidecar.address, &self.settings)?;
+            let server = Remote::of(&sidecar.address, &self.settings)?;
             let mut figures = load.trial(&server, calls, Some(&mut sidecar.process)).await?;
             figures.insert("start_to_ready_ms".into(), (sidecar.start_to_ready.as_millis() as u64).into());
             Ok(figures)

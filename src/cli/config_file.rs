@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Command, FromArgMatches, Parser, parser::ValueSource};
 use toml::{Table, Value};
 
+use crate::config::{AsrKind, EngineTable, Settings, name_of};
+
 const FORMAT_VERSION: i64 = 1;
 
 /// Parses the arguments, taking from `--config` whatever neither a flag nor a variable sets.
@@ -24,6 +26,19 @@ pub fn parse<T: Parser + FromArgMatches>() -> Result<T> {
     reparse().with_context(|| format!("cannot use {}", path.display()))
 }
 
+/// A file for the engine of these settings, with those of them that change its decisions.
+pub fn of_engine(settings: &Settings, asr: Option<AsrKind>, table: &EngineTable) -> Result<String> {
+    let mut file = Table::from_iter([
+        ("version".into(), FORMAT_VERSION.into()),
+        ("engine".into(), settings.engine().into()),
+        ("turn_timeout_ms".into(), (settings.turn_timeout_ms as i64).into()),
+        ("engines".into(), Table::from_iter([(settings.engine().into(), Value::try_from(table)?)]).into()),
+    ]);
+    file.extend(asr.map(|asr| ("asr".into(), name_of(asr).into())));
+    file.extend(settings.eagerness.map(|eagerness| ("eagerness".into(), f64::from(eagerness).into())));
+    Ok(file.to_string())
+}
+
 fn flags(text: &str, cli: &Command, command: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
     let mut table: Table = text.parse()?;
     let version = table.remove("version").unwrap_or(FORMAT_VERSION.into());
@@ -37,6 +52,7 @@ fn flags(text: &str, cli: &Command, command: &str, given: &ArgMatches) -> Result
         let value = match value {
             Value::String(text) => text,
             Value::Integer(_) | Value::Float(_) => value.to_string(),
+            Value::Table(_) if id == "engines" => value.to_string(),
             _ => bail!("`{key}` must be a string or a number"),
         };
         // One file serves every command, so another command's key is passed over.

@@ -7,20 +7,20 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
 use super::Playback;
-use crate::eval::{Figure, Report, STATES, Unit, draw_curve, read_set};
+use crate::eval::{Figure, Report, STATES, draw_curve, read_set, turnbench};
 
 const CURVE_EAGERNESS: [f32; 7] = [0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0];
 
 #[derive(Args)]
 pub struct Eval {
-    /// Clips with a labels.jsonl, or a copy of Easy Turn or Full-Duplex-Bench
+    /// Clips with a labels.jsonl, or a copy of TurnBench, Easy Turn or Full-Duplex-Bench
     folder: PathBuf,
 
     /// Print the report as JSON
@@ -35,12 +35,24 @@ pub struct Eval {
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
 
+    /// For TurnBench: write the events as its predictions.json
+    #[arg(long, value_name = "FILE")]
+    predictions: Option<PathBuf>,
+
     #[command(flatten)]
     playback: Playback,
 }
 
 impl Eval {
     pub async fn execute(self) -> Result<ExitCode> {
+        let tables = turnbench::find(&self.folder);
+        if !tables.is_empty() {
+            ensure!(self.svg.is_none(), "--svg needs clips with a labels.jsonl");
+            super::turnbench::score(&self.playback.open().await?, &tables, self.predictions.as_deref(), self.json)
+                .await?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        ensure!(self.predictions.is_none(), "--predictions needs TurnBench's Parquet files");
         let clips = read_set(&self.folder)?;
         let replay = self.playback.open().await?;
         let run = async |eagerness| {
@@ -67,16 +79,7 @@ impl Eval {
     }
 
     fn to_json(&self, report: &Report) -> Value {
-        let row = |(source, figures): (&str, Vec<Figure>)| {
-            let (mut row, mut intervals) = (json!({ "source": source }), Map::new());
-            for Figure { name, unit, value, interval } in figures {
-                row[name] = rounded(value, unit);
-                intervals
-                    .extend((unit != Unit::Count).then(|| (name.into(), json!(interval.map(|x| rounded(x, unit))))));
-            }
-            row["intervals"] = intervals.into();
-            row
-        };
+        let row = |(source, figures): (&str, Vec<Figure>)| Figure::to_json(("source", source), &figures);
         let worst =
             report.worst().into_iter().take(self.worst).map(|(file, fault)| json!({ "file": file, "fault": fault }));
         json!({
@@ -94,7 +97,7 @@ impl Eval {
         for name in rows[rows.len() - 1].1.iter().map(|figure| figure.name) {
             write!(out, "\n{name}")?;
             for (_, figures) in &rows {
-                write!(out, "\t{}", figures.iter().find(|figure| figure.name == name).map_or("-".into(), cell))?;
+                write!(out, "\t{}", Figure::cell(figures, name))?;
             }
         }
         writeln!(out, "\nIn brackets: 95% confidence intervals.")?;
@@ -115,20 +118,5 @@ impl Eval {
             writeln!(out, "{}{}\t{fault}", if index == 0 { "\nWorst clips\n" } else { "" }, name.escape_debug())?;
         }
         Ok(out.flush()?)
-    }
-}
-
-fn rounded(value: f64, unit: Unit) -> Value {
-    match unit {
-        Unit::Rate => json!((value * 1000.0).round_ties_even() / 1000.0),
-        _ => json!(value.round_ties_even() as i64),
-    }
-}
-
-fn cell(&Figure { unit, value, interval: [low, high], .. }: &Figure) -> String {
-    match unit {
-        Unit::Count => value.to_string(),
-        Unit::Rate => format!("{:.1}% ({:.1} to {:.1})", 100.0 * value, 100.0 * low, 100.0 * high),
-        Unit::MeanMs | Unit::MedianMs => format!("{value:.0} ({low:.0} to {high:.0})"),
     }
 }

@@ -16,7 +16,7 @@ use crate::eval::{Decisions, Track};
 
 #[derive(Args)]
 pub struct Run {
-    /// WAV, FLAC, MP3 or Ogg. Channels are mixed down
+    /// WAV, FLAC, MP3 or Ogg. Channels are mixed down. Or a call that `serve --record` has recorded
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -29,7 +29,7 @@ pub struct Run {
     states: bool,
 
     /// Treat the agent as speaking throughout
-    #[arg(long)]
+    #[arg(long, conflicts_with = "agent_channel")]
     agent_speaking: bool,
 
     #[command(flatten)]
@@ -39,8 +39,7 @@ pub struct Run {
 impl Run {
     pub async fn execute(self) -> Result<ExitCode> {
         let replay = self.playback.open().await?;
-        let agent_from_s = self.agent_speaking.then_some(0.0);
-        let tracks = self.files.iter().map(|file| Track { file: file.clone(), agent_from_s, padding_s: 0.0 });
+        let tracks = self.files.iter().map(|file| Track::of(file, self.agent_speaking));
         let mut played = pin!(replay.play(tracks.collect(), None));
         let mut code = ExitCode::SUCCESS;
         for file in &self.files {

@@ -1,4 +1,4 @@
-use std::{io::stderr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fs, io::stderr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -9,8 +9,8 @@ use tokio::{
 };
 
 use crate::{
-    config::Settings,
-    runtime::Runtime,
+    config::{Settings, parse_split},
+    runtime::{Runtime, Service},
     server::{self, Access, Listeners, Tls},
 };
 
@@ -40,6 +40,18 @@ pub struct Serve {
     #[arg(long, env = "DUPLEXD_DRAIN_MS", default_value_t = 25_000)]
     drain_ms: u32,
 
+    /// Share calls out by these weights, such as interleaved=90,dual-head=10 [default: all to --engine]
+    #[arg(long, env = "DUPLEXD_SPLIT", value_parser = parse_split)]
+    split: Option<BTreeMap<String, u32>>,
+
+    /// An engine that hears each live call too, and decides nothing
+    #[arg(long, env = "DUPLEXD_SHADOW", value_name = "ENGINE")]
+    shadow: Option<String>,
+
+    /// Keep every call's audio and transcripts in this folder, for `run` and `compare` to replay
+    #[arg(long, env = "DUPLEXD_RECORD", value_name = "DIR")]
+    record: Option<PathBuf>,
+
     #[command(flatten)]
     settings: Settings,
 }
@@ -53,7 +65,12 @@ impl Serve {
         tracing_subscriber::fmt().json().flatten_event(true).with_writer(stderr).with_target(false).init();
         let listeners = self.listen().await?;
         let threads = self.settings.threads();
-        let runtime = Arc::new(Runtime::load(self.settings)?);
+        if let Some(folder) = &self.record {
+            fs::create_dir_all(folder).with_context(|| format!("cannot record in {}", folder.display()))?;
+        }
+        let shadow = self.shadow.filter(|name| name != "none");
+        let service = Service { split: self.split.unwrap_or_default(), shadow, record: self.record };
+        let runtime = Arc::new(Runtime::load(self.settings, Some(service))?);
         runtime.warm_up().await?;
 
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -71,6 +88,7 @@ impl Serve {
             grpc = %listeners.grpc.local_addr()?,
             http = %listeners.http.local_addr()?,
             probes = listeners.probes.as_ref().map(|at| at.local_addr().map(|at| at.to_string())).transpose()?,
+            engines = about.engines.join(","),
             model = about.model,
             precision = about.precision,
             max_calls = about.max_calls,
@@ -93,6 +111,6 @@ impl Serve {
             Some(address) => Some(bind("--probes", address).await?),
             None => None,
         };
-        Ok(Listeners { access: Access::new(self.settings.token.clone(), &addresses)?, grpc, http, probes, tls })
+        Ok(Listeners { access: Access::new(&self.settings, &addresses)?, grpc, http, probes, tls })
     }
 }

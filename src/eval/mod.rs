@@ -1,20 +1,21 @@
 //! Playing recordings as calls, scoring the decisions against labels, and measuring speed.
 
 pub mod bench;
+pub mod compare;
 mod curve;
 mod player;
-mod remote;
 mod replay;
 mod report;
 mod score;
 mod sets;
+pub mod tune;
+pub mod turnbench;
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 pub use curve::draw_curve;
-pub use player::Track;
-pub use remote::Remote;
+pub use player::{Accompaniment, Track};
 pub use replay::{Decisions, Replay};
 pub use report::{Figure, Report};
 pub use score::{STATES, Unit};

@@ -1,11 +1,13 @@
-//! A recording, and perhaps a log of its ASR, as the messages of a call.
+//! An audio file with perhaps a log of its ASR, or the recording of a call, as the messages of a call.
 
 use std::{
     collections::VecDeque,
+    io::Cursor,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
 use tokio::{
     sync::mpsc::{self, Sender},
@@ -15,8 +17,11 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::read_json;
 use crate::{
-    audio::AudioFile,
-    proto::{AudioFormat, CallConfig, CallRequest, Context, Encoding, Transcript, call_request::Input},
+    audio::{AudioFile, Channels},
+    proto::{
+        AgentChannel, Asr, AudioFormat, CallConfig, CallRequest, Context, Encoding, Transcript, call_request::Input,
+    },
+    runtime::recording::{self, Recording},
 };
 
 const PACKET_SAMPLES: usize = 32_768;
@@ -25,10 +30,28 @@ const PACKET_SAMPLES: usize = 32_768;
 #[derive(Clone, Debug, Default)]
 pub struct Track {
     pub file: PathBuf,
+    /// In place of that file: the contents of one with the user, and of one with the agent.
+    pub sides: Option<[Arc<[u8]>; 2]>,
     /// The second from which the agent is speaking.
     pub agent_from_s: Option<f64>,
     /// Seconds of zeros that follow it.
     pub padding_s: f64,
+}
+
+impl Track {
+    pub fn of(file: &Path, agent_speaking: bool) -> Self {
+        Self { file: file.into(), agent_from_s: agent_speaking.then_some(0.0), ..Self::default() }
+    }
+}
+
+/// What goes with every track.
+#[derive(Clone, Default)]
+pub struct Accompaniment {
+    /// A folder with a log of the client's ASR for each file.
+    pub transcripts: Option<PathBuf>,
+    /// Which of a file's channels is the agent's.
+    pub agent_channel: Option<usize>,
+    pub no_echo: bool,
 }
 
 #[derive(Deserialize)]
@@ -40,55 +63,144 @@ struct Line {
     is_final: bool,
 }
 
-pub struct Player {
-    audio: AudioFile,
+pub enum Player {
+    Audio(AudioPlayer),
+    /// With the config that it begins with.
+    Call(Recording, CallConfig),
+}
+
+impl Player {
+    pub fn open(track: &Track, with: &Accompaniment) -> Result<Self> {
+        if track.file.extension().is_some_and(|extension| extension == recording::EXTENSION) {
+            let alone = with.transcripts.is_none() && with.agent_channel.is_none() && track.agent_from_s.is_none();
+            ensure!(alone, "the recording of a call has its own transcripts and its own agent");
+            let mut recording = Recording::open(&track.file)?;
+            let Some(CallRequest { input: Some(Input::Config(was)) }) = recording.read()? else {
+                bail!("the recording does not begin with a call's config");
+            };
+            return Ok(Self::Call(recording, was));
+        }
+        AudioPlayer::open(track, with).map(Self::Audio)
+    }
+
+    /// Reads on another thread. If the file turns out bad, the call ends there and the handle says why.
+    pub fn play(self, config: CallConfig) -> (ReceiverStream<CallRequest>, JoinHandle<Result<()>>) {
+        let (sender, requests) = mpsc::channel(4);
+        let play = move || match self {
+            Self::Audio(player) => player.send(config, &sender),
+            Self::Call(recording, was) => replay(recording, was, config, &sender),
+        };
+        (requests.into(), spawn_blocking(play))
+    }
+}
+
+fn send(call: &Sender<CallRequest>, request: impl Into<CallRequest>) -> Result<()> {
+    call.blocking_send(request.into()).context("the call ended early")
+}
+
+/// The call is as it was, on the engine that `config` names, except where `config` has a setting of its own.
+fn replay(mut recording: Recording, was: CallConfig, config: CallConfig, call: &Sender<CallRequest>) -> Result<()> {
+    let asr = if config.asr() == Asr::Unspecified { was.asr } else { config.asr };
+    let (eagerness, context) = (config.context.unwrap_or_default().eagerness, was.context.unwrap_or_default());
+    let context = Some(Context { eagerness: eagerness.or(context.eagerness), ..context });
+    let language = if config.language.is_empty() { was.language } else { config.language };
+    send(call, Input::Config(CallConfig { audio: was.audio, asr, context, language, ..config }))?;
+    while let Some(mut request) = recording.read()? {
+        match &mut request.input {
+            Some(Input::Transcript(_)) if asr != was.asr => continue,
+            Some(Input::Context(context)) if eagerness.is_some() => context.eagerness = None,
+            _ => {}
+        }
+        send(call, request)?;
+    }
+    Ok(())
+}
+
+/// One side of the audio, read ahead by a packet.
+struct Side {
+    file: AudioFile,
+    unsent: Vec<f32>,
+    reading: Result<bool>,
+}
+
+impl Side {
+    fn fill(&mut self, padding: usize) {
+        while self.unsent.len() < PACKET_SAMPLES && matches!(self.reading, Ok(true)) {
+            self.reading = self.file.read().map(|samples| samples.map(|samples| self.unsent.extend(samples)).is_some());
+            if matches!(self.reading, Ok(false)) {
+                self.unsent.resize(self.unsent.len() + padding, 0.0);
+            }
+        }
+    }
+}
+
+pub struct AudioPlayer {
+    /// The user, and then any agent.
+    sides: Vec<Side>,
+    format: AudioFormat,
     /// Each with the count of samples that go before it.
     inputs: VecDeque<(usize, Input)>,
     padding: usize,
 }
 
-impl Player {
-    pub fn open(track: &Track, transcripts: Option<&Path>) -> Result<Self> {
-        let audio = AudioFile::open(&track.file)?;
-        let samples = |ms: f64| (ms * f64::from(audio.sample_rate()) / 1000.0).ceil() as usize;
-        let log = transcripts.map(|dir| dir.join(track.file.with_extension("jsonl").file_name().unwrap_or_default()));
-        let lines: Vec<Line> = log.as_deref().map(read_json).transpose()?.unwrap_or_default();
+impl AudioPlayer {
+    fn open(track: &Track, with: &Accompaniment) -> Result<Self> {
+        let open = |channels| AudioFile::open(&track.file).map(|file| file.of(channels));
+        let files: Vec<AudioFile> = match (&track.sides, with.agent_channel) {
+            (Some(sides), _) => {
+                sides.iter().map(|bytes| AudioFile::from_source(Box::new(Cursor::new(bytes.clone())))).collect()
+            }
+            (None, Some(agent)) => [Channels::AllBut(agent), Channels::Only(agent)].into_iter().map(open).collect(),
+            (None, None) => open(Channels::All).map(|file| vec![file]),
+        }?;
+        let sample_rate_hz = files[0].sample_rate();
+        ensure!(files.iter().all(|file| file.sample_rate() == sample_rate_hz), "the two sides differ in sample rate");
+        let agent_channel = match (files.len(), with.no_echo) {
+            (1, _) => AgentChannel::Unspecified,
+            (_, true) => AgentChannel::NoEcho,
+            (_, false) => AgentChannel::CancelEcho,
+        };
+        let samples = |ms: f64| (ms * f64::from(sample_rate_hz) / 1000.0).ceil() as usize;
+        let log = |dir: &Path| read_json(&dir.join(track.file.with_extension("jsonl").file_name().unwrap_or_default()));
+        let lines: Vec<Line> = with.transcripts.as_deref().map(log).transpose()?.unwrap_or_default();
         let said = lines.into_iter().map(|Line { audio_ms, text, is_final }| {
             (samples(audio_ms), Input::Transcript(Transcript { text, is_final }))
         });
         let speaking = Input::Context(Context { agent_speaking: Some(true), ..Context::default() });
         let mut inputs: Vec<_> = said.chain(track.agent_from_s.map(|s| (samples(s * 1000.0), speaking))).collect();
         inputs.sort_by_key(|(due, _)| *due);
-        Ok(Self { inputs: inputs.into(), padding: samples(track.padding_s * 1000.0), audio })
-    }
-
-    /// Decodes on another thread. If the file turns out bad, the call ends there and the handle says why.
-    pub fn play(self, config: CallConfig) -> (ReceiverStream<CallRequest>, JoinHandle<Result<()>>) {
-        let (sender, requests) = mpsc::channel(4);
-        (requests.into(), spawn_blocking(move || self.send(config, &sender)))
+        Ok(Self {
+            sides: files.into_iter().map(|file| Side { file, unsent: Vec::new(), reading: Ok(true) }).collect(),
+            format: AudioFormat {
+                encoding: Encoding::Float32.into(),
+                sample_rate_hz,
+                agent_channel: agent_channel.into(),
+            },
+            inputs: inputs.into(),
+            padding: samples(track.padding_s * 1000.0),
+        })
     }
 
     fn send(mut self, config: CallConfig, call: &Sender<CallRequest>) -> Result<()> {
-        let send = |input: Input| call.blocking_send(input.into()).context("the call ended early");
-        let audio = Some(AudioFormat { encoding: Encoding::Float32.into(), sample_rate_hz: self.audio.sample_rate() });
-        send(Input::Config(CallConfig { audio, ..config }))?;
-        let (mut unsent, mut sent, mut reading) = (Vec::new(), 0, Ok(true));
+        send(call, Input::Config(CallConfig { audio: Some(self.format), ..config }))?;
+        let mut sent = 0;
         loop {
-            while unsent.len() < PACKET_SAMPLES && matches!(reading, Ok(true)) {
-                reading = self.audio.read().map(|samples| samples.map(|samples| unsent.extend(samples)).is_some());
-                if matches!(reading, Ok(false)) {
-                    unsent.resize(unsent.len() + self.padding, 0.0);
-                }
-            }
+            self.sides.iter_mut().for_each(|side| side.fill(self.padding));
             while let Some((_, input)) = self.inputs.pop_front_if(|(due, _)| *due <= sent) {
-                send(input)?;
+                send(call, input)?;
             }
-            if unsent.is_empty() {
-                return reading.map(drop);
+            let ready = self.sides.iter().map(|side| side.unsent.len()).fold(PACKET_SAMPLES, usize::min);
+            if ready == 0 {
+                return self.sides.into_iter().try_for_each(|side| side.reading.map(drop));
             }
-            let count =
-                self.inputs.front().map_or(usize::MAX, |(due, _)| due - sent).min(unsent.len()).min(PACKET_SAMPLES);
-            send(Input::Audio(unsent.drain(..count).flat_map(f32::to_le_bytes).collect()))?;
+            let count = self.inputs.front().map_or(ready, |(due, _)| ready.min(due - sent));
+            let mut packet = vec![[0; 4]; count * self.sides.len()];
+            let channels = self.sides.len();
+            for (channel, side) in self.sides.iter_mut().enumerate() {
+                let places = packet[channel..].iter_mut().step_by(channels);
+                places.zip(side.unsent.drain(..count)).for_each(|(place, sample)| *place = sample.to_le_bytes());
+            }
+            send(call, Input::Audio(packet.into_flattened()))?;
             sent += count;
         }
     }

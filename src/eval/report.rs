@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, pin::pin};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use serde_json::{Map, Value, json};
 
 use super::{
     Clip, Replay, quantile,
@@ -20,6 +21,35 @@ pub struct Figure {
     pub value: f64,
     /// The middle 95% of the values that resampling the clips gives.
     pub interval: [f64; 2],
+}
+
+impl Figure {
+    /// The one with this name, for people.
+    pub fn cell(figures: &[Self], name: &str) -> String {
+        let Some(&Self { unit, value, interval: [low, high], .. }) = figures.iter().find(|one| one.name == name) else {
+            return "-".into();
+        };
+        match unit {
+            Unit::Count => value.to_string(),
+            Unit::Rate => format!("{:.1}% ({:.1} to {:.1})", 100.0 * value, 100.0 * low, 100.0 * high),
+            Unit::MeanMs | Unit::MedianMs => format!("{value:.0} ({low:.0} to {high:.0})"),
+        }
+    }
+
+    /// An object with this first field, each figure, and their `intervals`.
+    pub fn to_json((key, title): (&str, &str), figures: &[Self]) -> Value {
+        let (mut row, mut intervals) = (json!({ key: title }), Map::new());
+        for &Self { name, unit, value, interval } in figures {
+            let rounded = |value: f64| match unit {
+                Unit::Rate => json!((value * 1000.0).round_ties_even() / 1000.0),
+                _ => json!(value.round_ties_even() as i64),
+            };
+            row[name] = rounded(value);
+            intervals.extend((unit != Unit::Count).then(|| (name.into(), json!(interval.map(rounded)))));
+        }
+        row["intervals"] = intervals.into();
+        row
+    }
 }
 
 /// The chunks whose end-of-turn probability fell in one band.
@@ -91,7 +121,7 @@ impl Report {
     }
 }
 
-fn figures(scores: &[&Score]) -> Vec<Figure> {
+pub(super) fn figures(scores: &[&Score]) -> Vec<Figure> {
     let mut kinds: Vec<(&str, Unit)> = Vec::new();
     for measure in scores.iter().flat_map(|score| &score.measures) {
         if !kinds.contains(&(measure.name, measure.unit)) {

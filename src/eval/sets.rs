@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use super::{Track, read_json};
 
-const LABELS: &str = "labels.jsonl";
+pub(super) const LABELS: &str = "labels.jsonl";
 const AUDIO: [&str; 5] = ["wav", "flac", "mp3", "ogg", "opus"];
 /// The silence that SoulX-Duplug's procedure adds to an Easy Turn clip.
 const EASY_TURN_PADDING_S: f64 = 2.0;
@@ -137,7 +137,7 @@ fn labelled(folder: &Path, label: Label) -> Result<Clip> {
         (None, Some(onset), Some(interrupts)) => (Truth::Overlap { onset, interrupts }, Some(0.0)),
         _ => bail!("it needs `speech`, or `onset` and `interrupts`"),
     };
-    let track = Track { file: folder.join(&label.file), agent_from_s, padding_s: 0.0 };
+    let track = Track { file: folder.join(&label.file), agent_from_s, ..Track::default() };
     Ok(Clip { name: label.file, source: label.source.unwrap_or_else(|| "all".into()), track, truth, part: WHOLE })
 }
 
@@ -155,7 +155,7 @@ fn easy_turn(file: &Path, depth: usize, name: &str) -> Option<Clip> {
         Some((word, class))
     })?;
     let agent_from_s = matches!(class, Class::Backchannel | Class::Wait).then_some(0.0);
-    let track = Track { file: file.into(), agent_from_s, padding_s: EASY_TURN_PADDING_S };
+    let track = Track { file: file.into(), agent_from_s, padding_s: EASY_TURN_PADDING_S, sides: None };
     Some(Clip { name: name.into(), source, track, truth: Truth::EasyTurn(class), part: WHOLE })
 }
 
@@ -183,7 +183,7 @@ fn duplex_bench(file: &Path, name: &str) -> Result<Option<Clip>> {
     Ok(Some(Clip {
         name: name.into(),
         source,
-        track: Track { file: file.into(), agent_from_s, padding_s: 0.0 },
+        track: Track { file: file.into(), agent_from_s, ..Track::default() },
         truth,
         part: WHOLE,
     }))

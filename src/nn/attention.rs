@@ -52,10 +52,13 @@ pub struct Query {
 
 pub fn unbiased(_: Query, _: &mut [f32]) {}
 
-/// The bias under which the newest positions each see themselves and what came before.
-pub fn causal(query: Query, scores: &mut [f32]) {
-    let seen = scores.len() - query.from_end;
-    scores[seen..].fill(f32::NEG_INFINITY);
+/// The bias under which the newest positions each see themselves and what came before, as far as a `window` reaches.
+pub fn causal(window: Option<usize>) -> impl Fn(Query, &mut [f32]) + Sync {
+    move |query, scores| {
+        let seen = scores.len() - query.from_end;
+        scores[..window.map_or(0, |window| seen.saturating_sub(window))].fill(f32::NEG_INFINITY);
+        scores[seen..].fill(f32::NEG_INFINITY);
+    }
 }
 
 impl KeyValues {
@@ -245,7 +248,7 @@ mod tests {
                     }
                 }
                 remember(&mut spans, &rows);
-                let found = attend(&spans, &rows, heads, causal);
+                let found = attend(&spans, &rows, heads, causal(None));
                 assert!(found.values().iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-5));
             }
         }

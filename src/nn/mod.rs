@@ -9,17 +9,17 @@ mod int8;
 mod linear;
 mod matrix;
 mod norm;
-mod qwen3;
 mod table;
+mod transformer;
 mod weights;
 pub mod whisper;
 
 pub use linear::Linear;
 pub use matrix::{Matrix, argmax, softmax};
 pub use norm::Norm;
-pub use qwen3::{Qwen3, Qwen3Cache, Qwen3Config};
 use rayon::prelude::*;
 pub use table::{Codebook, Table};
+pub use transformer::{Family, Transformer, TransformerCache, TransformerConfig};
 pub use weights::{Arithmetic, Weights};
 
 /// Maps the items on the threads of the worker that calls it.

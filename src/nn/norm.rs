@@ -20,6 +20,10 @@ impl Norm {
         Ok(Self { weight: weights.vector("weight", width)?, bias: None, epsilon })
     }
 
+    pub fn scale(&mut self, gains: &[f32]) {
+        self.weight.iter_mut().zip(gains).for_each(|(weight, gain)| *weight *= gain);
+    }
+
     pub fn apply(&self, row: &mut [f32]) {
         let len = row.len() as f32;
         let mean = if self.bias.is_some() { Sum::new(row).dispatch() / len } else { 0.0 };

@@ -108,7 +108,7 @@ impl Weights {
         Self { arithmetic: self.arithmetic.fine(), ..self }
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.shape(name).is_ok()
     }
 
@@ -129,6 +129,10 @@ impl Weights {
     }
 
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        Ok(self.stored(name, shape)?.to_dtype(DType::F32)?)
+    }
+
+    fn stored(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         let found = if matches!(*self.checkpoint, Checkpoint::Random) { shape.to_vec() } else { self.shape(name)? };
         let name = format!("{}{name}", self.prefix);
         ensure!(found == shape && !shape.contains(&0), "tensor `{name}` has shape {found:?}, not {shape:?}");
@@ -142,12 +146,26 @@ impl Weights {
             Checkpoint::Safetensors(tensors) => tensors.load(&name, &Device::Cpu),
             Checkpoint::Pytorch(tensors) => tensors.get(&name).map(|tensor| tensor.expect("it has a shape")),
         };
-        tensor.and_then(|tensor| tensor.to_dtype(DType::F32)).with_context(|| format!("cannot read tensor `{name}`"))
+        tensor.with_context(|| format!("cannot read tensor `{name}`"))
     }
 
     /// A tensor of any rank, with its last dimension as the width.
     pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Matrix> {
         Matrix::from_tensor(&self.tensor(name, shape)?)
+    }
+
+    /// A few rows of a matrix that is too large to convert for their sake.
+    pub fn rows(&self, name: &str, shape: [usize; 2], first: usize, count: usize) -> Result<Matrix> {
+        Matrix::from_tensor(&self.stored(name, &shape)?.narrow(0, first, count)?.to_dtype(DType::F32)?)
+    }
+
+    /// The biases of layers with these names and outputs, end to end. One that is not `needed` may be absent.
+    pub fn biases(&self, parts: &[(&str, usize)], needed: &[&str]) -> Result<Vec<f32>> {
+        let bias = |&(name, outputs): &(&str, usize)| match self.at(name) {
+            layer if needed.contains(&name) || layer.has("bias") => layer.vector("bias", outputs),
+            _ => Ok(vec![0.0; outputs]),
+        };
+        Ok(parts.iter().map(bias).collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>> {

@@ -29,19 +29,19 @@ pub struct Stem {
 }
 
 impl Stem {
-    pub fn load(weights: &Weights, config: &EncoderConfig) -> Result<Self> {
+    pub fn load(weights: &Weights, bands: usize, width: usize) -> Result<Self> {
         let convolution = |name: &str, inputs: usize| -> Result<Linear> {
-            let (weights, width) = (weights.at(name), config.d_model);
+            let weights = weights.at(name);
             let bias = weights.vector("bias", width)?;
             Linear::new(&weights.convolution(width, inputs, TAPS)?, Some(bias), &weights.arithmetic)
         };
-        Ok(Self { conv1: convolution("conv1", config.num_mel_bins)?, conv2: convolution("conv2", config.d_model)? })
+        Ok(Self { conv1: convolution("conv1", bands)?, conv2: convolution("conv2", width)? })
     }
 
     /// `mel` holds `count` spectrograms of one length. `padding` is the frames of zeros before and
     /// after each one, at each convolution.
-    pub fn forward(&self, mel: &Matrix, count: usize, padding: (usize, usize)) -> Matrix {
-        let convolve = |layer: &Linear, x: &Matrix, stride: usize| {
+    pub fn forward(&self, mel: &Matrix, count: usize, padding: [(usize, usize); 2]) -> Matrix {
+        let convolve = |layer: &Linear, x: &Matrix, stride: usize, padding: (usize, usize)| {
             let (width, mut windows) = (x.width(), Matrix::zeros(0, TAPS * x.width()));
             for frames in x.values().chunks_exact(x.values().len() / count) {
                 let padded = [&vec![0.0; padding.0 * width], frames, &vec![0.0; padding.1 * width]].concat();
@@ -49,18 +49,14 @@ impl Stem {
             }
             layer.forward_gelu(&windows)
         };
-        convolve(&self.conv2, &convolve(&self.conv1, mel, 1), 2)
+        convolve(&self.conv2, &convolve(&self.conv1, mel, 1, padding[0]), 2, padding[1])
     }
 }
 
 /// Joins projections of the same input. All but the keys' have a bias.
 pub fn projections(weights: &Weights, names: &[&str], width: usize) -> Result<Linear> {
-    let mut bias = Vec::new();
-    for &name in names {
-        bias.extend(if name == "k_proj" { vec![0.0; width] } else { weights.at(name).vector("bias", width)? });
-    }
     let parts: Vec<_> = names.iter().map(|&name| (name, width)).collect();
-    Ok(Linear::load_joined(weights, &parts, width, None)?.with_bias(bias))
+    Ok(Linear::load_joined(weights, &parts, width, None)?.with_bias(weights.biases(&parts, &["q_proj", "v_proj"])?))
 }
 
 /// A pre-norm transformer layer.

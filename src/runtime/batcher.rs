@@ -4,10 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 
-use super::pipeline::Pipeline;
+use super::{lane::Observer, pipeline::Pipeline};
 use crate::{
-    engine::Engine,
-    proto::Decision,
+    engine::{Engine, Session},
     workers::{Crew, Workers},
 };
 
@@ -18,27 +17,21 @@ const CHUNKS_PER_JOB: usize = 8;
 
 struct Job {
     pipeline: Box<Pipeline>,
-    chunks: usize,
-    decisions: Result<Vec<Decision>>,
+    session: Session,
+    chunks: Result<usize>,
 }
 
 #[derive(Clone)]
 pub struct Batcher(Workers<Job>);
 
 impl Batcher {
-    pub fn start(engine: Arc<dyn Engine>, threads: usize, capacity: usize) -> Result<Self> {
-        let (workers, width) = if engine.info().wide { (1, threads) } else { (threads, 1) };
-        let crew = Crew { name: "engine", workers, width, max_batch: MAX_BATCH, capacity };
-        Ok(Self(Workers::start(crew, move |jobs| step(&*engine, jobs))?))
-    }
-
-    /// Runs the pipeline's next few chunks, stopping before one whose text must be waited for.
-    /// After a failure the pipeline is in no state to go on, and is dropped.
-    pub async fn advance(&self, pipeline: Box<Pipeline>) -> Result<(Box<Pipeline>, Vec<Decision>)> {
-        let urgency = pipeline.urgency;
-        let job = self.0.run(Job { pipeline, chunks: 0, decisions: Ok(Vec::new()) }, urgency);
-        let Job { pipeline, decisions, .. } = job.await.map_err(|_| anyhow!("the engine has failed"))?;
-        Ok((pipeline, decisions?))
+    /// `crew` has a worker for each thread.
+    pub fn start(engine: Arc<dyn Engine>, crew: Crew) -> Result<Self> {
+        let (workers, width) =
+            if engine.info().calls_per_thread.is_some() { (crew.workers, 1) } else { (1, crew.workers) };
+        Ok(Self(Workers::start(Crew { workers, width, max_batch: MAX_BATCH, ..crew }, move |jobs| {
+            step(&*engine, jobs)
+        })?))
     }
 
     pub fn longest_step(&self) -> Duration {
@@ -46,18 +39,33 @@ impl Batcher {
     }
 }
 
+/// A call's session of an engine in this process.
+pub struct Batched {
+    pub batcher: Batcher,
+    /// Away while a worker has it, and lost if the engine fails.
+    pub session: Option<Session>,
+}
+
+impl Observer for Batched {
+    async fn advance(&mut self, pipeline: Box<Pipeline>) -> Result<Box<Pipeline>> {
+        let urgency = pipeline.waiting().next_back().expect("there is a chunk to run").urgency();
+        let session = self.session.take().expect("a lane ends when its engine fails");
+        let job = self.batcher.0.run(Job { pipeline, session, chunks: Ok(0) }, urgency);
+        let Job { pipeline, session, chunks } = job.await.map_err(|_| anyhow!("the engine has failed"))?;
+        self.session = Some(session);
+        chunks.map(|_| pipeline)
+    }
+}
+
 fn step(engine: &dyn Engine, jobs: &mut [Job]) -> Vec<bool> {
-    let mut pipelines: Vec<_> = jobs.iter_mut().map(|job| &mut *job.pipeline).collect();
-    match Pipeline::advance(engine, &mut pipelines) {
-        Ok(decided) => {
-            for (job, decided) in jobs.iter_mut().zip(decided) {
-                job.chunks += 1;
-                job.decisions.as_mut().expect("a job ends when it fails").extend(decided);
+    match engine.step(jobs.iter_mut().map(|job| (&mut job.session, job.pipeline.next_step())).collect()) {
+        Ok(observed) => {
+            for (job, observations) in jobs.iter_mut().zip(observed) {
+                job.pipeline.follow(observations);
+                job.chunks.iter_mut().for_each(|chunks| *chunks += 1);
             }
         }
-        Err(error) => jobs.iter_mut().for_each(|job| job.decisions = Err(anyhow!("{error:#}"))),
+        Err(error) => jobs.iter_mut().for_each(|job| job.chunks = Err(anyhow!("{error:#}"))),
     }
-    jobs.iter()
-        .map(|job| job.decisions.is_err() || job.chunks == CHUNKS_PER_JOB || !job.pipeline.can_advance())
-        .collect()
+    jobs.iter().map(|job| !matches!(job.chunks, Ok(..CHUNKS_PER_JOB) if job.pipeline.can_advance())).collect()
 }

@@ -13,6 +13,8 @@ pub enum CallError {
     NoConfig(Duration),
     #[error("the call id {0:?} is in use")]
     Duplicate(String),
+    #[error("there is no live call {0:?}")]
+    NoCall(String),
     #[error("this server was started without the built-in ASR")]
     NoAsr,
     #[error("a turn's transcript may be at most {0} bytes")]

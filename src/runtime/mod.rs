@@ -2,17 +2,33 @@
 
 mod batcher;
 mod call;
+mod echo;
+mod engines;
 mod error;
 mod feed;
+mod intake;
+mod lane;
 mod pace;
 mod pipeline;
+pub mod recording;
+mod remote;
+mod router;
+mod shadow;
+mod standing;
 mod switchboard;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
+pub use engines::rules;
 pub use error::CallError;
 pub use feed::Subscription;
+pub use remote::{Client, Remote};
 pub use switchboard::SUBSCRIBERS_PER_CALL;
 use tokio::{
     sync::{mpsc, watch},
@@ -20,32 +36,35 @@ use tokio::{
 };
 use tokio_stream::{Stream, StreamExt};
 
-use self::{batcher::Batcher, call::Call, pipeline::Pipeline, switchboard::Switchboard};
+use self::{
+    call::Call,
+    echo::Echo,
+    engines::{Duty, Engines},
+    intake::{Chunk, Intake},
+    lane::{Lane, Order},
+    recording::Recorder,
+    router::{Router, ranked},
+    shadow::Shadow,
+    standing::Standing,
+    switchboard::Switchboard,
+};
 use crate::{
-    asr::{
-        ClientText, Cue, NoText, Recognizer,
-        builtin::{self, BuiltinRecognizer, Transcriber},
-    },
-    audio::{CHUNK_MS, CHUNK_SAMPLES, SAMPLE_RATE},
-    config::{MAX_CALLS, Settings},
-    engine::{self, Engine, interleaved::RELEASED_ID},
+    audio::{CHUNK_MS, CHUNK_SAMPLES},
+    config::Settings,
     metrics::METRICS,
     proto::{
-        Asr, AudioFormat, CallConfig, CallRequest, Decision, Description, Encoding, SubscribeRequest,
-        call_request::Input,
+        AgentChannel, Asr, CallConfig, CallRequest, Decision, Description, Routes, SetRoutesRequest, SubscribeRequest,
+        SwitchRequest, call_request::Input,
     },
+    workers::Workers,
 };
 
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const CONFIG_WAIT: Duration = Duration::from_secs(10);
 /// Decisions waiting for their caller. When it is full, that call stops reading its input.
 const DECISION_QUEUE: usize = 64;
-/// Room in the workers' queues for each call: its jobs, and cancelled ones not yet skipped.
-const JOBS_PER_CALL: usize = 16;
-/// The default limits, at which a thread is about half busy: see `docs/results.md`.
-const CALLS_PER_THREAD: usize = 128;
-const ASR_CALLS_PER_THREAD: usize = 12;
-/// No batch takes nearly this long on a machine that is working.
-const STUCK: Duration = Duration::from_secs(30);
+/// Shadows are shed when the server holds more than this share of its calls.
+const SHADOW_LOAD: f64 = 0.75;
 /// How long calls that are told to end have to do it.
 const STOP_WAIT: Duration = Duration::from_secs(2);
 
@@ -62,76 +81,112 @@ pub enum Phase {
 /// A call's decisions. An error is the last item.
 pub type Decisions = mpsc::Receiver<Result<Decision, CallError>>;
 
-pub struct Runtime {
-    settings: Settings,
-    engine: Arc<dyn Engine>,
-    batcher: Batcher,
-    transcriber: Option<Transcriber>,
+/// What a server has beyond the settings that every command shares.
+#[derive(Default)]
+pub struct Service {
+    /// If it is empty, every call gets the engine of the settings.
+    pub split: BTreeMap<String, u32>,
+    pub shadow: Option<String>,
+    /// The folder in which every call is recorded.
+    pub record: Option<PathBuf>,
+}
+
+impl Service {
+    /// The chosen engine, and then every other that the config or the routes name.
+    fn engines<'a>(&'a self, settings: &'a Settings) -> Vec<&'a str> {
+        let tables = settings.engines.iter().flat_map(|tables| tables.0.keys());
+        let others = tables.chain(self.split.keys()).chain(&self.shadow).map(String::as_str);
+        let others: BTreeSet<_> = others.filter(|&name| name != settings.engine()).collect();
+        [settings.engine()].into_iter().chain(others).collect()
+    }
+}
+
+/// What calls share.
+struct Shared {
+    engines: Engines,
+    router: Router,
     switchboard: Arc<Switchboard>,
     phase: watch::Sender<Phase>,
+    /// How long a live call may go without audio.
+    stall: Duration,
+}
+
+impl Shared {
+    fn has_room_for_shadows(&self) -> bool {
+        self.switchboard.active_calls().saturating_sub(1) as f64 <= SHADOW_LOAD * self.switchboard.max_calls as f64
+    }
+}
+
+pub struct Runtime {
+    settings: Settings,
+    shared: Arc<Shared>,
+    echo_workers: Workers<echo::Job>,
+    record: Option<PathBuf>,
 }
 
 impl Runtime {
-    /// Loads the models, downloading any that are missing, and starts their threads.
-    pub fn load(settings: Settings) -> Result<Self> {
-        let engine = engine::load(&settings)?;
-        language(&*engine, settings.language())?;
-        let threads = settings.threads();
-        let limit =
-            |given: Option<u32>, per_thread: usize| given.map_or(MAX_CALLS.min(threads * per_thread), |n| n as usize);
-        let max_calls = limit(settings.max_calls, if engine.info().wide { 1 } else { CALLS_PER_THREAD });
-        let switchboard = Switchboard::new(max_calls, limit(settings.max_asr_calls, ASR_CALLS_PER_THREAD));
-        let jobs = max_calls * JOBS_PER_CALL;
+    /// Loads the models, downloading any that are missing, and starts their threads. With no
+    /// `service`, that is only the chosen engine.
+    pub fn load(settings: Settings, service: Option<Service>) -> Result<Self> {
+        let names = service.as_ref().map_or(vec![settings.engine()], |service| service.engines(&settings));
+        let engines = Engines::load(settings.clone(), &names, service.is_some())?;
+        let (Service { mut split, shadow, record }, router) = (service.unwrap_or_default(), Router::default());
+        if split.is_empty() {
+            split.insert(settings.engine().into(), 1);
+        }
+        router.set(SetRoutesRequest { split: split.into_iter().collect(), shadow }, &engines)?;
+        let (max_calls, phase) = (engines.max_calls(), watch::Sender::new(Phase::Serving));
+        let (switchboard, stall) = (Switchboard::new(max_calls).into(), Duration::from_millis(settings.stall_ms));
         Ok(Self {
-            transcriber: Transcriber::start(&settings, jobs)?,
-            batcher: Batcher::start(engine.clone(), threads, jobs)?,
-            switchboard: switchboard.into(),
-            phase: watch::Sender::new(Phase::Serving),
+            shared: Shared { engines, router, switchboard, phase, stall }.into(),
+            echo_workers: echo::start_workers(settings.threads(), max_calls)?,
             settings,
-            engine,
+            record,
         })
     }
 
-    /// Downloads what [`Self::load`] would.
+    /// Downloads what a server with these settings would.
     pub fn pull(settings: &Settings) -> Result<()> {
-        engine::pull(settings).with_context(|| format!("cannot pull `{}`", settings.model))?;
-        builtin::pull(settings).with_context(|| format!("cannot pull `{}`", settings.asr_model))
+        Engines::pull(settings, &Service::default().engines(settings))
     }
 
     /// Runs a chunk through each model, so that the first call finds their memory in place.
     pub async fn warm_up(&self) -> Result<()> {
-        let audio = Some(AudioFormat { encoding: Encoding::Pcm16.into(), sample_rate_hz: SAMPLE_RATE });
-        let (mut pipeline, _) = self.pipeline(&CallConfig { audio, recorded: true, ..CallConfig::default() })?;
-        pipeline.push_audio(&[0; 2 * CHUNK_SAMPLES])?;
-        let (mut pipeline, _) = self.batcher.advance(pipeline.into()).await?;
-        pipeline.recognizer.hear(&[0.0; CHUNK_SAMPLES], Cue { voiced: true, ..Cue::default() });
-        pipeline.recognizer.flush(&[]);
-        pipeline.recognizer.ready().await
+        let engines = &self.shared.engines;
+        let config = CallConfig { asr: Asr::None.into(), recorded: true, ..CallConfig::default() };
+        for engine in engines.local() {
+            let config = CallConfig { language: engine.some_language().into(), ..config.clone() };
+            let mut lane = engines.open(engine, Duty::Decide, &config, &Standing::default())?;
+            let chunk = Chunk { audio: vec![0.0; CHUNK_SAMPLES], audio_ms: CHUNK_MS, ..Chunk::default() };
+            lane.send(Order::Decide(chunk.into()));
+            lane.answer().await?;
+        }
+        engines.warm_up_asr().await
     }
 
     pub fn is_alive(&self) -> bool {
-        self.batcher.longest_step() < STUCK && self.transcriber.iter().all(|asr| asr.longest_step() < STUCK)
+        self.shared.engines.is_alive()
     }
 
     /// A full server is ready: to say otherwise would take the agent beside it out of service too.
     pub fn is_ready(&self) -> bool {
-        *self.phase.borrow() == Phase::Serving && self.is_alive()
+        *self.shared.phase.borrow() == Phase::Serving && self.is_alive()
     }
 
     pub async fn reaches(&self, wanted: Phase) {
-        let _ = self.phase.subscribe().wait_for(|&phase| phase >= wanted).await;
+        let _ = self.shared.phase.subscribe().wait_for(|&phase| phase >= wanted).await;
     }
 
     /// Refuses new calls, lets the open ones go on until `deadline`, and then ends them.
     pub async fn drain(&self, deadline: impl Future) {
-        self.phase.send_replace(Phase::Draining);
+        self.shared.phase.send_replace(Phase::Draining);
         tokio::select! {
-            () = self.switchboard.emptied() => {}
+            () = self.shared.switchboard.emptied() => {}
             _ = deadline => {}
         }
-        self.phase.send_replace(Phase::Stopping);
-        let _ = timeout(STOP_WAIT, self.switchboard.emptied()).await;
-        self.phase.send_replace(Phase::Closed);
+        self.shared.phase.send_replace(Phase::Stopping);
+        let _ = timeout(STOP_WAIT, self.shared.switchboard.emptied()).await;
+        self.shared.phase.send_replace(Phase::Closed);
     }
 
     /// Admits a call on its first message, and runs the rest in the background.
@@ -149,7 +204,7 @@ impl Runtime {
             };
             METRICS.calls_refused.with_label_values(&[reason]).inc();
         })?;
-        tokio::spawn(call.run(requests, self.phase.subscribe()));
+        tokio::spawn(call.run(requests));
         Ok(decisions)
     }
 
@@ -158,66 +213,86 @@ impl Runtime {
         first: Option<CallRequest>,
         caller: mpsc::Sender<Result<Decision, CallError>>,
     ) -> Result<Call, CallError> {
-        let Some(CallRequest { input: Some(Input::Config(config)) }) = first else {
+        let Some(CallRequest { input: Some(Input::Config(mut config)) }) = first else {
             return Err(CallError::Invalid("a call's first message must be its config".into()));
         };
-        if *self.phase.borrow() != Phase::Serving {
+        if *self.shared.phase.borrow() != Phase::Serving {
             return Err(CallError::Draining);
         }
-        let (pipeline, asr) = self.pipeline(&config)?;
-        let line = self.switchboard.connect(config.call_id, asr == Asr::Builtin)?;
-        let stall = (!config.recorded).then(|| Duration::from_millis(self.settings.stall_ms));
-        Ok(Call::new(pipeline, line, self.engine.info().name, self.batcher.clone(), caller, stall))
+        if error::known::<Asr>(config.asr, "asr")? == Asr::Unspecified {
+            config.set_asr(self.settings.asr.map_or(Asr::Unspecified, Asr::from));
+        }
+        if config.language.is_empty() {
+            config.language = self.settings.language().into();
+        }
+        let (format, takes_text) = (config.audio.unwrap_or_default(), config.asr() == Asr::Client);
+        let context = config.context.get_or_insert_default();
+        context.eagerness.get_or_insert(self.settings.eagerness());
+        let intake = Intake::new(format, *context, takes_text)?;
+        let line = self.shared.switchboard.connect(&config.call_id)?;
+        if config.routing_key.is_empty() {
+            config.routing_key = line.id().into();
+        }
+        let (decider, shadow) = self.route(&config)?;
+        Ok(Call {
+            shared: self.shared.clone(),
+            echo: (format.agent_channel() == AgentChannel::CancelEcho).then(|| Echo::new(self.echo_workers.clone())),
+            recorder: self.record.as_deref().map(Recorder::start),
+            standing: Standing::default(),
+            conduct: Default::default(),
+            fallback: false,
+            caller: Some(caller),
+            config,
+            line,
+            intake,
+            decider,
+            shadow,
+        })
     }
 
-    fn pipeline(&self, config: &CallConfig) -> Result<(Pipeline, Asr), CallError> {
-        let tag = if config.language.is_empty() { self.settings.language() } else { &config.language };
-        let language = language(&*self.engine, tag)?;
-        let asr = match error::known(config.asr, "asr")? {
-            Asr::Unspecified => self.settings.asr().into(),
-            chosen => chosen,
-        };
-        let recognizer: Box<dyn Recognizer> = match asr {
-            Asr::Builtin => {
-                let transcriber = self.transcriber.clone().ok_or(CallError::NoAsr)?;
-                Box::new(BuiltinRecognizer::new(transcriber, &language, config.recorded)?)
-            }
-            Asr::Client => Box::new(ClientText::default()),
-            Asr::None | Asr::Unspecified => Box::new(NoText),
-        };
-        Ok((Pipeline::new(config, &self.settings, asr, recognizer, self.engine.clone().open(asr, &language))?, asr))
+    /// If the split's choice is full or lacks the language, the call gets its next.
+    fn route(&self, config: &CallConfig) -> Result<(Lane, Option<Shadow>), CallError> {
+        let (engines, routes) = (&self.shared.engines, self.shared.router.routes());
+        let open = |name: &str, duty| engines.open(engines.find(name)?, duty, config, &Standing::default());
+        let names =
+            if config.engine.is_empty() { ranked(&routes.split, &config.routing_key) } else { vec![&*config.engine] };
+        let decider = open(names[0], Duty::Decide)
+            .or_else(|error| names[1..].iter().find_map(|name| open(name, Duty::Decide).ok()).ok_or(error))?;
+        let is_callers = !config.shadow.is_empty();
+        let name = if is_callers { &*engines.find(&config.shadow)?.name } else { &routes.shadow };
+        if name.is_empty() || *name == *decider.engine || config.recorded {
+            return Ok((decider, None));
+        }
+        let lane = self.shared.has_room_for_shadows().then(|| open(name, Duty::Shadow).ok()).flatten();
+        METRICS.engines.shadows_shed.with_label_values(&[name]).inc_by(lane.is_none().into());
+        Ok((decider, lane.map(|lane| Shadow::new(lane, is_callers))))
+    }
+
+    pub fn set_routes(&self, request: SetRoutesRequest) -> Result<Routes, CallError> {
+        let routes = self.shared.router.set(request, &self.shared.engines)?;
+        tracing::info!(split = ?routes.split, shadow = routes.shadow, "routes changed");
+        Ok(routes)
+    }
+
+    /// Returns how many calls were told.
+    pub fn switch(&self, SwitchRequest { call_id, engine }: SwitchRequest) -> Result<usize, CallError> {
+        let calls = self.shared.switchboard.want_engine(&call_id, self.shared.engines.find(&engine)?)?;
+        tracing::info!(engine, calls, "switching");
+        Ok(calls)
     }
 
     pub fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, CallError> {
-        self.switchboard.subscribe(request)
+        self.shared.switchboard.subscribe(request)
     }
 
     pub fn describe(&self) -> Description {
-        let info = self.engine.info();
         Description {
             version: env!("CARGO_PKG_VERSION").into(),
-            engine: info.name.into(),
-            model: info.model.clone(),
-            precision: info.arithmetic.precision().into(),
-            languages: info.languages.clone(),
-            default_asr: Asr::from(self.settings.asr()).into(),
             chunk_ms: CHUNK_MS as u32,
-            max_calls: self.switchboard.max_calls as u32,
-            active_calls: self.switchboard.active_calls() as u32,
+            max_calls: self.shared.switchboard.max_calls as u32,
+            active_calls: self.shared.switchboard.active_calls() as u32,
+            routes: Some(self.shared.router.routes()),
+            ..self.shared.engines.describe()
         }
     }
-}
-
-/// The language of a tag such as `en-GB`, if the engine knows it.
-fn language(engine: &dyn Engine, tag: &str) -> Result<String, CallError> {
-    let (info, language) = (engine.info(), tag.split(['-', '_']).next().unwrap_or(tag).to_lowercase());
-    if info.languages.contains(&language) {
-        return Ok(language);
-    }
-    Err(CallError::Invalid(format!(
-        "the model `{}` knows {}, not {:?}; `--model {RELEASED_ID}` knows en and zh",
-        info.model,
-        info.languages.join(" and "),
-        tag.chars().take(40).collect::<String>(),
-    )))
 }

@@ -1,213 +1,215 @@
-//! One call's way from bytes to decisions. It runs on the audio clock alone, so the same input
-//! gives the same decisions whether it comes from a file or a live line.
+//! One engine's way from a call's chunks to decisions: the text that it is fed, and its policy.
+//! It reads no clock, and leaves the running of the engine to its owner.
 
-use std::time::Duration;
+use std::{collections::VecDeque, sync::Arc};
 
-use super::{CallError, error::known};
+use super::{
+    intake::{Chunk, Ending},
+    standing::Standing,
+};
 use crate::{
     asr::{Cue, Recognizer, TurnText},
-    audio::{CALL_RATES, Chunker, PacketDecoder},
-    config::{Settings, check_eagerness},
-    engine::{Engine, Session, Step},
-    proto::{Asr, CallConfig, Context, Decision, EndReason, Event, EventKind, ExpectedAnswer, Transcript},
-    turn::{Observation, Policy, Situation},
-    workers::Urgency,
+    audio::{CHUNK_MS, CHUNK_SAMPLES},
+    engine::Step,
+    proto::{Decision, Event, EventKind, Transcript},
+    turn::{Observation, Policy, Rules, Situation},
 };
 
-/// Over an hour of speech.
-const MAX_TEXT_BYTES: usize = 64 * 1024;
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Decide,
+    /// Another engine has decided it. The built-in ASR hears it too if it is to write the whole turn again.
+    Warm {
+        transcribe: bool,
+    },
+    /// Silence, in which an engine that lags writes its last words.
+    Flush,
+}
 
-struct Chunk {
-    audio: Vec<f32>,
-    hypothesis: Option<String>,
-    text_late: bool,
+/// How an engine is driven on a call.
+pub struct Plan {
+    pub rules: Rules,
+    pub timeout_ms: u64,
+    pub lag_ms: u64,
+    /// The engine reads an ASR's words, and so writes none of its own.
+    pub reads_text: bool,
+    /// The ASR is ours, and is told when a turn ends.
+    pub own_asr: bool,
 }
 
 pub struct Pipeline {
-    decoder: PacketDecoder,
-    chunker: Chunker,
-    asr: Asr,
     pub recognizer: Box<dyn Recognizer>,
-    session: Box<dyn Session>,
     policy: Policy,
+    plan: Plan,
+    waiting: VecDeque<(Role, Arc<Chunk>)>,
+    /// The decisions of each chunk that was to be decided.
+    pub answers: Vec<Vec<Decision>>,
     text: TurnText,
-    /// The client's final text that has yet to enter.
-    waiting_bytes: usize,
-    agent_speaking: bool,
-    eagerness: f32,
-    expected_answer: ExpectedAnswer,
-    /// Decides when its work is done, and never what comes of it.
-    pub urgency: Urgency,
+    /// The engine's own words, which stand in where the ASR has none.
+    written: TurnText,
+    /// `text`, while the engine has yet to see it.
+    hypothesis: Option<String>,
+    text_late: bool,
+    turn_over: bool,
 }
 
 impl Pipeline {
-    pub fn new(
-        config: &CallConfig,
-        settings: &Settings,
-        asr: Asr,
-        recognizer: Box<dyn Recognizer>,
-        session: Box<dyn Session>,
-    ) -> Result<Self, CallError> {
-        let format = config.audio.unwrap_or_default();
-        let decoder = PacketDecoder::new(known(format.encoding, "audio encoding")?);
-        let decoder =
-            decoder.ok_or_else(|| CallError::Invalid("the config must declare the audio's encoding".into()))?;
-        let rate = format.sample_rate_hz;
-        if !CALL_RATES.contains(&rate) {
-            return Err(CallError::Invalid(format!("the sample rate must be in {CALL_RATES:?} Hz, not {rate}")));
-        }
-        let mut pipeline = Self {
-            decoder,
-            chunker: Chunker::new(rate),
-            asr,
+    /// It takes the call over from where it stands, and with `warm`, first hears what led up to that.
+    pub fn new(plan: Plan, recognizer: Box<dyn Recognizer>, standing: &Standing, warm: bool) -> Self {
+        let recent = || standing.recent.iter().filter(|_| warm);
+        let onset_ms = standing.floor.onset_ms().unwrap_or(standing.floor.now_ms());
+        let again = plan.own_asr && recent().next().is_some_and(|oldest| oldest.audio_ms <= onset_ms + CHUNK_MS);
+        let role = |chunk: &Chunk| Role::Warm { transcribe: again && chunk.audio_ms + CHUNK_MS > onset_ms };
+        let text = if again { TurnText::default() } else { standing.text() };
+        Self {
             recognizer,
-            session,
-            policy: Policy::new(settings.turn_timeout_ms),
-            text: TurnText::default(),
-            waiting_bytes: 0,
-            agent_speaking: false,
-            eagerness: settings.eagerness(),
-            expected_answer: ExpectedAnswer::Any,
-            urgency: Urgency::Background,
-        };
-        pipeline.set_context(config.context.unwrap_or_default())?;
-        Ok(pipeline)
-    }
-
-    /// Returns how long the packet lasts.
-    pub fn push_audio(&mut self, packet: &[u8]) -> Result<Duration, CallError> {
-        let before_ms = self.chunker.received_ms();
-        self.chunker.push(&self.decoder.decode(packet)?);
-        Ok(Duration::from_millis(self.chunker.received_ms() - before_ms))
-    }
-
-    pub fn push_transcript(&mut self, result: Transcript) -> Result<(), CallError> {
-        if self.text.settled_bytes() + self.waiting_bytes + result.text.len() > MAX_TEXT_BYTES {
-            return Err(CallError::TooMuchText(MAX_TEXT_BYTES));
+            policy: Policy::new(plan.rules.clone(), plan.timeout_ms, plan.lag_ms, standing.floor),
+            plan,
+            waiting: recent().map(|chunk| (role(chunk), chunk.clone())).collect(),
+            answers: Vec::new(),
+            hypothesis: (!text.is_empty()).then(|| text.text()),
+            text,
+            written: TurnText::default(),
+            text_late: false,
+            turn_over: false,
         }
-        self.waiting_bytes += if result.is_final { result.text.len() } else { 0 };
-        let received = self.recognizer.receive(result);
-        received
-            .then_some(())
-            .ok_or_else(|| CallError::Invalid("a call that sends transcripts must declare ASR_CLIENT".into()))
     }
 
-    pub fn set_context(&mut self, context: Context) -> Result<(), CallError> {
-        self.agent_speaking = context.agent_speaking.unwrap_or(self.agent_speaking);
-        self.eagerness = check_eagerness(context.eagerness.unwrap_or(self.eagerness)).map_err(CallError::Invalid)?;
-        match known(context.expected_answer, "expected answer")? {
-            ExpectedAnswer::Unspecified => {}
-            expected => self.expected_answer = expected,
-        }
-        Ok(())
+    pub fn push(&mut self, chunks: impl IntoIterator<Item = Arc<Chunk>>) {
+        self.waiting.extend(chunks.into_iter().map(|chunk| (Role::Decide, chunk)));
     }
 
-    pub fn has_chunk(&self) -> bool {
-        self.chunker.has_chunk()
+    pub fn waiting(&self) -> impl DoubleEndedIterator<Item = &Chunk> {
+        self.waiting.iter().map(|(_, chunk)| &**chunk)
     }
 
     /// Whether the next chunk can run with no waiting.
     pub fn can_advance(&self) -> bool {
-        self.has_chunk() && !self.recognizer.is_awaited()
+        !self.waiting.is_empty() && !self.recognizer.is_awaited()
     }
 
-    /// Runs the next chunk of each of these calls, in one batch.
-    pub fn advance(engine: &dyn Engine, calls: &mut [&mut Self]) -> anyhow::Result<Vec<Vec<Decision>>> {
-        let chunks: Vec<Chunk> = calls.iter_mut().map(|call| call.next_chunk()).collect();
-        let steps = calls.iter_mut().zip(&chunks).map(|(call, chunk)| {
-            let step = Step {
-                audio: &chunk.audio,
-                audio_ms: call.chunker.consumed_ms(),
-                hypothesis: chunk.hypothesis.as_deref(),
-                agent_speaking: call.agent_speaking,
-                expected_answer: call.expected_answer,
-                listening: call.policy.is_listening() || call.recognizer.is_pending(),
-            };
-            (&mut *call.session, step)
-        });
-        let observed = engine.step(steps.collect())?;
-        Ok(calls.iter_mut().zip(chunks).zip(observed).map(|((call, chunk), seen)| call.follow(&chunk, seen)).collect())
-    }
-
-    /// Lets in the text that is due. Returns whether there was any, and whether some is late.
-    fn take_text(&mut self) -> (bool, bool) {
+    /// Lets in the text that is due.
+    fn take_text(&mut self, sent: &[Transcript]) {
         let recognized = self.recognizer.take();
-        recognized.results.iter().for_each(|result| self.text.apply(result));
-        self.waiting_bytes = 0;
-        (!recognized.results.is_empty(), recognized.late)
-    }
-
-    fn next_chunk(&mut self) -> Chunk {
-        let (changed, text_late) = self.take_text();
-        let audio = self.chunker.next_chunk().expect("only a call with a chunk is advanced");
-        Chunk { audio, hypothesis: changed.then(|| self.text.text()), text_late }
-    }
-
-    fn follow(&mut self, chunk: &Chunk, observations: Vec<Observation>) -> Vec<Decision> {
-        let cue = Cue {
-            voiced: observations.iter().any(Observation::voiced),
-            wants_text: observations.iter().any(|observation| observation.wants_text),
-            agent_speaking: self.agent_speaking,
-            urgency: self.urgency,
-        };
-        self.recognizer.hear(&chunk.audio, cue);
-        observations.into_iter().map(|seen| Decision { text_late: chunk.text_late, ..self.decide(seen) }).collect()
-    }
-
-    fn decide(&mut self, observation: Observation) -> Decision {
-        if self.asr == Asr::None {
-            self.text.apply(&Transcript { text: observation.words.clone(), is_final: true });
+        sent.iter().chain(&recognized.results).for_each(|result| self.text.apply(result));
+        if sent.len() + recognized.results.len() > 0 {
+            self.hypothesis = Some(self.text.text());
         }
-        let (was_listening, text_pending) = (self.policy.is_listening(), self.recognizer.is_pending());
-        let situation = Situation {
-            agent_speaking: self.agent_speaking,
-            eagerness: self.eagerness,
-            has_text: self.asr != Asr::None,
-            text_pending,
-        };
+        self.text_late = recognized.late;
+    }
+
+    /// What the engine is to be given next. Its observations then go to [`Self::follow`].
+    pub fn next_step(&mut self) -> Step<'_> {
+        let (role, chunk) = self.waiting[0].clone();
+        if role != Role::Flush {
+            self.take_text(if role == Role::Decide { &chunk.results } else { &[] });
+        }
+        let (chunk, onset_ms) = (&self.waiting[0].1, self.policy.floor().onset_ms());
+        let follows = |onset_ms| role == Role::Decide || chunk.audio_ms > onset_ms + 2 * CHUNK_MS;
+        Step {
+            audio: &chunk.audio,
+            agent_audio: chunk.agent_audio.as_deref(),
+            audio_ms: chunk.audio_ms,
+            hypothesis: self.hypothesis.as_deref().filter(|_| role == Role::Decide && self.plan.reads_text),
+            agent_speaking: chunk.setting.agent_speaking,
+            expected_answer: chunk.setting.expected_answer,
+            listening: onset_ms.is_some_and(follows) || self.recognizer.is_pending(),
+            turn_over: std::mem::take(&mut self.turn_over),
+        }
+    }
+
+    pub fn follow(&mut self, observations: Vec<Observation>) {
+        let (role, chunk) = self.waiting.pop_front().expect("a step was taken");
+        if matches!(role, Role::Decide | Role::Warm { transcribe: true }) {
+            let cue = Cue {
+                voiced: observations.iter().any(Observation::voiced),
+                wants_text: observations.iter().any(|observation| observation.wants_text),
+                agent_speaking: chunk.setting.agent_speaking,
+                urgency: chunk.urgency(),
+            };
+            self.recognizer.hear(&chunk.audio, cue);
+        }
+        match role {
+            Role::Warm { .. } => {}
+            Role::Flush => observations.iter().for_each(|seen| self.written.add(&seen.words)),
+            Role::Decide => {
+                self.hypothesis = None;
+                let decisions = observations.into_iter().map(|seen| self.decide(&chunk, seen)).collect();
+                self.answers.push(decisions);
+            }
+        }
+    }
+
+    fn decide(&mut self, chunk: &Chunk, observation: Observation) -> Decision {
+        if !self.plan.reads_text {
+            self.written.add(&observation.words);
+        }
+        let is_listening = |policy: &Policy| policy.floor().onset_ms().is_some();
+        let (was_listening, text_pending) = (is_listening(&self.policy), self.recognizer.is_pending());
+        let (agent_speaking, eagerness) = (chunk.setting.agent_speaking, chunk.setting.eagerness);
+        let situation = Situation { agent_speaking, eagerness, has_text: self.plan.reads_text, text_pending };
         let (state, mut events) = self.policy.step(&observation, situation);
         events.iter_mut().for_each(|event| self.add_transcript(event));
         // The released model asks for words before it will call them speech.
         let undecided = !was_listening && (text_pending || observation.wants_text);
-        if !self.policy.is_listening() && !undecided {
+        if !is_listening(&self.policy) && !undecided {
             self.recognizer.end_turn();
-            if was_listening || !self.text.is_empty() {
+            if was_listening || !self.text.is_empty() || !self.written.is_empty() {
                 self.forget_turn();
             }
         }
         let Observation { audio_ms, scores, words, .. } = observation;
-        Decision { audio_ms, state: state.into(), events, scores: Some(scores), words, ..Decision::default() }
+        let (state, scores, text_late) = (state.into(), Some(scores), self.text_late);
+        Decision {
+            audio_ms,
+            state,
+            events,
+            scores,
+            words,
+            text_late,
+            agent_speaking,
+            text_pending,
+            ..Decision::default()
+        }
     }
 
     fn add_transcript(&self, event: &mut Event) {
         if matches!(event.kind(), EventKind::TurnEnding | EventKind::TurnEnded | EventKind::Backchannel) {
-            event.transcript = Some(self.text.text());
+            event.transcript = Some(if self.text.is_empty() { &self.written } else { &self.text }.text());
         }
     }
 
     fn forget_turn(&mut self) {
-        // Our own ASR has been told that the turn is over.
-        if self.asr == Asr::Client {
-            self.text.next_turn()
-        } else {
+        if self.plan.own_asr {
             self.text = TurnText::default()
+        } else {
+            self.text.next_turn()
         }
-        self.session.end_turn();
+        (self.written, self.hypothesis, self.turn_over) = (TurnText::default(), None, true);
     }
 
-    /// Asks for the rest of the open turn's words. Await the recognizer, then call [`Self::end_turn`].
-    pub fn flush(&mut self, reason: EndReason) {
-        let last_samples = if reason == EndReason::StreamEnd { self.chunker.finish() } else { Vec::new() };
-        self.recognizer.flush(&last_samples);
+    /// Asks for the rest of the open turn's words. Run what is waiting, await the recognizer, and
+    /// then call [`Self::end_turn`].
+    pub fn flush(&mut self, ending: &Ending) {
+        if !self.policy.floor().is_turn_open() {
+            return;
+        }
+        self.recognizer.flush(&ending.last_samples);
+        let (mut samples, lag_ms) = (ending.last_samples.clone(), self.plan.lag_ms);
+        for _ in 0..if lag_ms > 0 { 2 + lag_ms.div_ceil(CHUNK_MS) } else { 0 } {
+            samples.resize(CHUNK_SAMPLES, 0.0);
+            let chunk = Chunk { audio: std::mem::take(&mut samples), audio_ms: ending.audio_ms, ..Chunk::default() };
+            self.waiting.push_back((Role::Flush, chunk.into()));
+        }
     }
 
     /// Ends the open turn between chunks.
-    pub fn end_turn(&mut self, reason: EndReason) -> Option<Decision> {
-        let mut event = self.policy.end_turn(reason)?;
-        let (_, text_late) = self.take_text();
+    pub fn end_turn(&mut self, ending: &Ending) -> Option<Decision> {
+        self.take_text(&ending.results);
+        let mut event = self.policy.end_turn(ending.reason)?;
         self.add_transcript(&mut event);
         self.recognizer.end_turn();
         self.forget_turn();
-        Some(Decision { text_late, ..Decision::ending(self.chunker.received_ms(), event) })
+        Some(Decision { text_late: self.text_late, ..Decision::ending(ending.audio_ms, event) })
     }
 }

@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::{
     CallError,
+    engines::Named,
     feed::{Feed, Subscription},
 };
 use crate::{
@@ -22,30 +23,31 @@ const KEPT_OF_ALL: usize = 16_384;
 const KEPT_ENDED_CALLS: usize = 256;
 pub const SUBSCRIBERS_PER_CALL: usize = 4;
 
+/// The engine that a call is to switch to.
+type Wanted = watch::Sender<Option<Arc<Named>>>;
+
 #[derive(Default)]
 struct Calls {
     /// Subscribed to, but not yet begun.
     awaited: HashMap<String, Feed>,
-    live: HashMap<String, Feed>,
-    transcribed: usize,
+    live: HashMap<String, (Feed, Wanted)>,
     ended: VecDeque<(String, Feed)>,
 }
 
 pub struct Switchboard {
     calls: Mutex<Calls>,
     pub max_calls: usize,
-    max_asr_calls: usize,
     active: watch::Sender<usize>,
     everything: Feed,
     subscribers: Arc<Semaphore>,
 }
 
 impl Switchboard {
-    pub fn new(max_calls: usize, max_asr_calls: usize) -> Self {
+    pub fn new(max_calls: usize) -> Self {
         METRICS.calls_limit.set(max_calls as i64);
         let subscribers = Arc::new(Semaphore::new(max_calls * SUBSCRIBERS_PER_CALL));
         let (calls, active) = Default::default();
-        Self { calls, max_calls, max_asr_calls, active, everything: Feed::new(KEPT_OF_ALL), subscribers }
+        Self { calls, max_calls, active, everything: Feed::new(KEPT_OF_ALL), subscribers }
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
@@ -66,9 +68,9 @@ impl Switchboard {
     }
 
     /// Holds a place and an id, made up if `id` is empty, for as long as the line lives.
-    pub fn connect(self: &Arc<Self>, id: String, transcribed: bool) -> Result<Line, CallError> {
-        check_id(&id)?;
-        let id = if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id };
+    pub fn connect(self: &Arc<Self>, id: &str) -> Result<Line, CallError> {
+        check_id(id)?;
+        let id = if id.is_empty() { format!("{:032x}", fastrand::u128(..)) } else { id.into() };
         let mut calls = self.calls();
         if calls.live.contains_key(&id) {
             return Err(CallError::Duplicate(id));
@@ -76,14 +78,21 @@ impl Switchboard {
         if calls.live.len() >= self.max_calls {
             return Err(CallError::Full(self.max_calls, "calls"));
         }
-        if transcribed && calls.transcribed >= self.max_asr_calls {
-            return Err(CallError::Full(self.max_asr_calls, "calls that use the built-in ASR"));
-        }
-        let feed = calls.awaited.remove(&id).unwrap_or_else(|| Feed::new(KEPT_PER_CALL));
-        calls.live.insert(id.clone(), feed.clone());
-        calls.transcribed += usize::from(transcribed);
+        let (feed, wanted) = (calls.awaited.remove(&id).unwrap_or_else(|| Feed::new(KEPT_PER_CALL)), Wanted::default());
+        calls.live.insert(id.clone(), (feed.clone(), wanted.clone()));
         self.count(&calls);
-        Ok(Line { switchboard: self.clone(), id, feed, transcribed })
+        Ok(Line { switchboard: self.clone(), id, feed, wanted })
+    }
+
+    /// Tells one live call, or with no id all of them, and returns how many that was.
+    pub fn want_engine(&self, id: &str, engine: &Arc<Named>) -> Result<usize, CallError> {
+        check_id(id)?;
+        let calls = self.calls();
+        let chosen = calls.live.iter().filter(|(live, _)| id.is_empty() || *live == id);
+        match chosen.map(|(_, (_, wanted))| wanted.send_replace(Some(engine.clone()))).count() {
+            0 if !id.is_empty() => Err(CallError::NoCall(id.into())),
+            told => Ok(told),
+        }
     }
 
     pub fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription, CallError> {
@@ -93,7 +102,7 @@ impl Switchboard {
         let Calls { awaited, live, ended, .. } = &mut *self.calls();
         awaited.retain(|_, feed| feed.has_readers());
         let resumed = ended.iter().rev().find(|(id, _)| *id == request.call_id && request.from_sequence.is_some());
-        let feed = match live.get(&request.call_id).or(resumed.map(|(_, feed)| feed)) {
+        let feed = match live.get(&request.call_id).map(|(feed, _)| feed).or(resumed.map(|(_, feed)| feed)) {
             Some(feed) => feed,
             None if request.call_id.is_empty() => &self.everything,
             None => awaited.entry(request.call_id.clone()).or_insert_with(|| Feed::new(KEPT_PER_CALL)),
@@ -121,12 +130,20 @@ pub struct Line {
     switchboard: Arc<Switchboard>,
     id: String,
     feed: Feed,
-    transcribed: bool,
+    wanted: Wanted,
 }
 
 impl Line {
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    pub fn wanted_engine(&self) -> Option<Arc<Named>> {
+        self.wanted.borrow().clone()
+    }
+
+    pub fn forget_wanted_engine(&self) {
+        self.wanted.send_replace(None);
     }
 
     /// Stamps the decision with the call's id and next sequence number, and publishes it.
@@ -154,7 +171,6 @@ impl Drop for Line {
         let mut calls = self.switchboard.calls();
         self.send(Item::CallEnded(CallEnded { call_id: self.id.clone() }));
         calls.live.remove(&self.id);
-        calls.transcribed -= usize::from(self.transcribed);
         self.switchboard.count(&calls);
         if calls.ended.len() == KEPT_ENDED_CALLS {
             calls.ended.pop_front();

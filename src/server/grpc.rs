@@ -10,16 +10,16 @@ use tonic::{
 };
 use tonic_health::ServingStatus;
 
-use super::{Access, access::TOKEN_NEEDED};
+use super::{Access, access::TOKEN_NEEDED, routing::RoutingService};
 use crate::{
     proto::{
         self, CallRequest, Decision, DescribeRequest, Description, SubscribeRequest, SubscribeResponse,
         duplex_server::{Duplex, DuplexServer},
+        routing_server::RoutingServer,
     },
-    runtime::{CallError, Phase, Runtime, SUBSCRIBERS_PER_CALL},
+    runtime::{CallError, MAX_MESSAGE_BYTES, Phase, Runtime, SUBSCRIBERS_PER_CALL},
 };
 
-const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// The connection's window is every call's together, so a call that is not read blocks no other.
 const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 /// A client queues silently at HTTP/2's limit on streams, so that lies beyond our own, which refuse.
@@ -42,8 +42,12 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let admin = access.clone();
+    let check_admin = move |request: Request<()>| {
+        admin.check_admin(authorization(&request)).map(|()| request).map_err(Status::permission_denied)
+    };
     let check_token = move |request: Request<()>| {
-        let admitted = access.admits(request.metadata().get("authorization").map(|value| value.as_bytes()), None);
+        let admitted = access.admits(authorization(&request), None);
         admitted.then_some(request).ok_or_else(|| Status::unauthenticated(TOKEN_NEEDED))
     };
     let duplex = DuplexServer::new(Service(runtime.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -64,9 +68,14 @@ pub async fn serve(
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(InterceptedService::new(duplex, check_token))
+        .add_service(RoutingServer::with_interceptor(RoutingService(runtime.clone()), check_admin))
         .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closed)
         .await?;
     Ok(())
+}
+
+fn authorization(request: &Request<()>) -> Option<&[u8]> {
+    request.metadata().get("authorization").map(|value| value.as_bytes())
 }
 
 struct Service(Arc<Runtime>);
@@ -107,6 +116,7 @@ impl From<CallError> for Status {
             CallError::Invalid(_) | CallError::BadSample(_) => Code::InvalidArgument,
             CallError::NoConfig(_) => Code::DeadlineExceeded,
             CallError::Duplicate(_) => Code::AlreadyExists,
+            CallError::NoCall(_) => Code::NotFound,
             CallError::Draining => Code::Unavailable,
             CallError::NoAsr => Code::FailedPrecondition,
             CallError::TooMuchText(_) => Code::OutOfRange,

@@ -3,6 +3,7 @@
 mod access;
 mod grpc;
 mod probes;
+mod routing;
 mod tls;
 mod turn;
 mod web;

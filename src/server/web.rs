@@ -15,11 +15,8 @@ use axum::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    Access,
-    turn::{MAX_MESSAGE_BYTES, Sessions},
-};
-use crate::runtime::Runtime;
+use super::{Access, turn::Sessions};
+use crate::runtime::{MAX_MESSAGE_BYTES, Runtime};
 
 const CONSOLE: [(&str, &str, &str); 5] = [
     ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
@@ -66,7 +63,11 @@ async fn turn(
 /// X2-Turn's health check.
 async fn health(State(Site { runtime, sessions, .. }): State<Site>) -> Json<Value> {
     let about = runtime.describe();
-    Json(
-        json!({ "ok": runtime.is_ready(), "backend": about.engine, "sessions": sessions.count(), "model": about.model }),
-    )
+    Json(json!({
+        "ok": runtime.is_ready(),
+        "backend": about.engine,
+        "sessions": sessions.count(),
+        "model": about.model,
+        "engines": about.engines,
+    }))
 }

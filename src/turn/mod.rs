@@ -1,8 +1,14 @@
-//! What engines observe, and the policy that turns it into states and events.
+//! What engines observe, the policy that turns it into states and events, and how those compare.
 
+mod conduct;
+mod floor;
+mod micro_cf;
 mod policy;
+mod thresholds;
 
-pub use policy::{Policy, Situation};
+pub use conduct::{Conduct, Disagreement, Disagreements, Note};
+pub use floor::Floor;
+pub use policy::{Policy, Rules, Situation};
 
 use crate::proto::Scores;
 

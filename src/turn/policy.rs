@@ -1,35 +1,16 @@
 //! The state machine from observations to events. It reads no clock and knows no engine.
 //!
-//! A sound becomes a turn once the engine is sure that it claims the floor. One that dies away
-//! unsure is judged on balance: a turn, a backchannel or nothing.
+//! Its [`Rules`] say when a sound is a turn, an interruption or over. The order of events, and the
+//! timeouts that end every turn, are the same under all of them.
 
-use super::Observation;
-use crate::proto::{EndReason, Event, EventKind, State};
+use anyhow::{Context, Result, ensure};
 
-/// An onset is put this far before the step in which it was noticed, to cover a soft first sound.
-const ONSET_MARGIN_MS: u64 = 160;
-/// How sure the engine must be that a sound claims the floor, and that it takes it from the agent.
-const SURE: f32 = 0.9;
-const SURE_OVER_AGENT: f32 = 0.85;
-/// Between one lot of words and the next, a claim grows only because the sound goes on, as a slow "okay" does.
-const SURE_BETWEEN_WORDS: f32 = 0.97;
-/// How long a sound must have been watched before it can be a turn. Over the agent, that is long
-/// enough for most feedback to be over.
-const WATCH_MS: u64 = 320;
-const WATCH_OVER_AGENT_MS: u64 = 480;
-/// The silence after which an unsure sound is judged, and the claim that it then needs over the agent.
-const SETTLE_MS: u64 = 480;
-const LIKELY_OVER_AGENT: f32 = 0.6;
-/// The log-odds that end a turn at middling eagerness, and how far eagerness moves them.
-const END_LOG_ODDS: f32 = 2.1;
-const EAGERNESS_LOG_ODDS: f32 = 5.0;
-/// How much less is needed for each second of silence. The longer a pause, the less likely it is
-/// that a little more waiting will hear it end.
-const EASING_PER_S: f32 = 1.5;
-/// With no text an engine is seldom as sure, and this keeps its dead air about the same.
-const EASING_WITHOUT_TEXT: f32 = 0.42;
-/// `turn_ending` comes at this much lower log-odds than `turn_ended`.
-const ENDING_LEAD: f32 = 1.0;
+use super::{Floor, Observation, floor::Sound, micro_cf::MicroCf, thresholds::Thresholds};
+use crate::{
+    config::EngineKind,
+    proto::{EndReason, Event, EventKind, State},
+};
+
 const MAX_TURN_MS: u64 = 30 * 60 * 1000;
 
 /// What the policy knows beside the observation.
@@ -38,113 +19,124 @@ pub struct Situation {
     pub agent_speaking: bool,
     /// From 0 to 1.
     pub eagerness: f32,
-    /// The call has an ASR.
+    /// The engine reads an ASR's words.
     pub has_text: bool,
     /// Words are on their way, so the turn's transcript is not yet whole.
     pub text_pending: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Sound {
-    /// The start of the step in which it was noticed.
-    noticed_ms: u64,
-    voiced_ms: u64,
-    /// The engine's latest view of it was as a listener's feedback.
-    feedback: bool,
-    started: bool,
-    barged_in: bool,
-    ending: bool,
+/// What rules make of a sound at one step.
+#[derive(Default)]
+pub(super) struct Ruling {
+    /// It is a turn by now.
+    pub starts: bool,
+    /// It is not, and never will be.
+    pub dismissed: bool,
+    /// An open turn takes the floor from the agent, if the agent has it.
+    pub interrupts: bool,
+    pub ending: bool,
+    pub ended: bool,
 }
 
-impl Sound {
-    fn event(&self, kind: EventKind) -> Event {
-        Event { kind: kind.into(), onset_ms: Some(self.noticed_ms.saturating_sub(ONSET_MARGIN_MS)), ..Event::default() }
+#[derive(Clone, Debug)]
+pub enum Rules {
+    /// For the interleaved and dual-head engines alike.
+    Thresholds(Thresholds),
+    MicroCf(MicroCf),
+}
+
+impl Rules {
+    pub fn of(kind: EngineKind) -> Self {
+        match kind {
+            EngineKind::Interleaved | EngineKind::DualHead => Self::Thresholds(Thresholds::default()),
+            EngineKind::Projection => Self::MicroCf(MicroCf::default()),
+        }
+    }
+
+    /// By the names that a config file gives them.
+    pub fn constants(&mut self) -> Vec<(&'static str, &mut f32)> {
+        match self {
+            Self::Thresholds(rules) => rules.constants(),
+            Self::MicroCf(rules) => rules.constants(),
+        }
+    }
+
+    pub fn with<'a>(mut self, values: impl IntoIterator<Item = (&'a str, f32)>) -> Result<Self> {
+        for (name, value) in values {
+            let mut constants = self.constants();
+            let at = constants.iter().position(|(known, _)| *known == name).with_context(|| {
+                let known: Vec<_> = constants.iter().map(|(name, _)| *name).collect();
+                format!("its policy has no `{name}`, only {}", known.join(", "))
+            })?;
+            ensure!(value.is_finite(), "its policy's `{name}` must be a finite number");
+            *constants[at].1 = value;
+        }
+        Ok(self)
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Policy {
+    rules: Rules,
     timeout_ms: u64,
-    now_ms: u64,
-    sound: Option<Sound>,
+    lag_ms: u64,
+    floor: Floor,
 }
 
 impl Policy {
-    /// A pause of `timeout_ms` ends a turn whatever the engine says.
-    pub fn new(timeout_ms: u64) -> Self {
-        Self { timeout_ms, now_ms: 0, sound: None }
+    /// A pause of `timeout_ms` ends a turn whatever the engine says. `lag_ms` is how far behind the
+    /// audio its voice runs, which onsets and offsets allow for.
+    pub fn new(rules: Rules, timeout_ms: u64, lag_ms: u64, floor: Floor) -> Self {
+        Self { rules, timeout_ms, lag_ms, floor }
     }
 
-    /// Whether there is a turn, or a sound that may become one.
-    pub fn is_listening(&self) -> bool {
-        self.sound.is_some()
+    pub fn floor(&self) -> &Floor {
+        &self.floor
     }
 
     /// Ends the open turn from outside.
     pub fn end_turn(&mut self, reason: EndReason) -> Option<Event> {
-        self.sound.take_if(|sound| sound.started).map(|_| Event::turn_ended(reason))
+        self.floor.end_turn(reason, self.lag_ms)
     }
 
     pub fn step(&mut self, observation: &Observation, situation: Situation) -> (State, Vec<Event>) {
-        let (now, scores) = (observation.audio_ms, observation.scores);
-        let before = std::mem::replace(&mut self.now_ms, now);
-        let heard = scores.idle < 0.5;
+        let (now, voiced) = (observation.audio_ms, observation.voiced());
+        let before = std::mem::replace(&mut self.floor.now_ms, now);
         // Words that come late, with no voice, belong to what is over.
-        if self.sound.is_none() && !(heard && observation.voiced()) {
-            return (State::Idle, Vec::new());
-        }
-        let sound = self.sound.get_or_insert(Sound { noticed_ms: before, voiced_ms: before, ..Sound::default() });
-        let voiced = observation.voiced();
         if voiced {
-            sound.voiced_ms = now;
+            self.floor.sound.get_or_insert(Sound::new(before)).voiced_ms = now;
         }
-        let (silence_ms, age_ms) = (now - sound.voiced_ms, now - sound.noticed_ms);
-        // With the agent silent, "mm-hm" is an answer.
-        let claim = 1.0 - scores.idle - if situation.agent_speaking { scores.backchannel } else { 0.0 };
-        let (sure, watch_ms) = match situation.agent_speaking {
-            true if situation.has_text && observation.words.is_empty() => (SURE_BETWEEN_WORDS, WATCH_OVER_AGENT_MS),
-            true => (SURE_OVER_AGENT, WATCH_OVER_AGENT_MS),
-            false => (SURE, WATCH_MS),
+        let sound = self.floor.sound.as_mut();
+        let ruling = match &mut self.rules {
+            Rules::Thresholds(rules) => sound.map(|sound| rules.rule(sound, observation, situation, self.timeout_ms)),
+            Rules::MicroCf(rules) => rules.rule(sound, observation, situation, now - before),
         };
-        let (sure, likely) = (claim >= sure, claim >= if situation.agent_speaking { LIKELY_OVER_AGENT } else { 0.5 });
+        let (Some(sound), Some(ruling)) = (&mut self.floor.sound, ruling) else { return (State::Idle, Vec::new()) };
+        let onset_ms = Some(sound.onset_ms(self.lag_ms));
+        let from_onset = |kind: EventKind| Event { kind: kind.into(), onset_ms, ..Event::default() };
         let mut events = Vec::new();
 
-        if !sound.started {
-            if heard {
-                sound.feedback = !likely && situation.agent_speaking;
+        if !sound.started && !ruling.starts {
+            let state = if sound.feedback { State::Backchannel } else { State::Nonidle };
+            if ruling.dismissed && self.floor.sound.take().is_some_and(|sound| sound.feedback) {
+                return (state, vec![from_onset(EventKind::Backchannel)]);
             }
-            let settled = (!heard || silence_ms >= SETTLE_MS) && !situation.text_pending;
-            let overdue = age_ms >= self.timeout_ms;
-            sound.started = (sure && age_ms >= watch_ms) || (likely && (settled || overdue));
-            if !sound.started {
-                let state = if sound.feedback { State::Backchannel } else { State::Nonidle };
-                if settled || overdue {
-                    events.extend(self.sound.take().filter(|s| s.feedback).map(|s| s.event(EventKind::Backchannel)));
-                }
-                return (if heard || !events.is_empty() { state } else { State::Idle }, events);
-            }
-            events.push(sound.event(EventKind::TurnStarted));
+            return (if observation.scores.idle < 0.5 { state } else { State::Idle }, events);
+        }
+        if !std::mem::replace(&mut sound.started, true) {
+            events.push(from_onset(EventKind::TurnStarted));
+        }
+        let interrupts = ruling.interrupts || !events.is_empty();
+        if situation.agent_speaking && interrupts && !std::mem::replace(&mut sound.barged_in, true) {
+            events.push(from_onset(EventKind::BargeIn));
         }
 
-        let interrupting = !events.is_empty() || (voiced && sure);
-        if situation.agent_speaking && interrupting && !std::mem::replace(&mut sound.barged_in, true) {
-            events.push(sound.event(EventKind::BargeIn));
-        }
-
-        let easing =
-            EASING_PER_S * silence_ms as f32 / 1000.0 + if situation.has_text { 0.0 } else { EASING_WITHOUT_TEXT };
-        let needed = END_LOG_ODDS + EAGERNESS_LOG_ODDS * (0.5 - situation.eagerness) - easing;
-        let log_odds = (scores.end_of_turn / (1.0 - scores.end_of_turn)).ln();
-        let reason = if !voiced && log_odds >= needed && !situation.text_pending {
-            Some(EndReason::Model)
-        } else {
-            (silence_ms >= self.timeout_ms || age_ms >= MAX_TURN_MS).then_some(EndReason::Timeout)
-        };
-        if let Some(reason) = reason {
-            events.extend(self.end_turn(reason));
+        let ended = ruling.ended && !situation.text_pending;
+        if ended || now - sound.voiced_ms >= self.timeout_ms || now - sound.noticed_ms >= MAX_TURN_MS {
+            events.extend(self.end_turn(if ended { EndReason::Model } else { EndReason::Timeout }));
             return (State::Complete, events);
         }
-        let ending = !voiced && (sound.ending || (log_odds >= needed - ENDING_LEAD && !situation.text_pending));
+        let ending = !voiced && (sound.ending || (ruling.ending && !situation.text_pending));
         if std::mem::replace(&mut sound.ending, ending) != ending {
             let kind = if ending { EventKind::TurnEnding } else { EventKind::TurnResumed };
             events.push(Event { kind: kind.into(), ..Event::default() });

@@ -1,5 +1,5 @@
 use super::*;
-use crate::proto::Scores;
+use crate::proto::{Decision, Scores};
 
 const QUIET: Situation = Situation { agent_speaking: false, eagerness: 0.5, has_text: true, text_pending: false };
 const OVER_AGENT: Situation = Situation { agent_speaking: true, ..QUIET };
@@ -19,9 +19,13 @@ fn scores(letter: char) -> Scores {
     }
 }
 
+fn policy(kind: EngineKind) -> Policy {
+    Policy::new(Rules::of(kind), 960, 0, Floor::default())
+}
+
 /// Each event as `step:name`, with an ending named by its reason.
 fn events(script: &str, situation: Situation) -> String {
-    let mut policy = Policy::new(960);
+    let mut policy = policy(EngineKind::Interleaved);
     let mut names = Vec::new();
     for (step, letter) in script.chars().enumerate() {
         let observation =
@@ -91,13 +95,18 @@ fn endless_speech_still_ends() {
 }
 
 #[test]
-fn events_keep_their_grammar_whatever_the_engine_says() {
+fn events_keep_their_grammar_whatever_the_engine_says_and_whoever_takes_over() {
     let mut rng = fastrand::Rng::with_seed(3);
-    let mut policy = Policy::new(960);
+    let (mut policy, mut published) = (policy(EngineKind::Interleaved), Floor::default());
     let (mut open, mut ending, mut barged, mut turns) = (false, false, false, 0);
     for step in 1..50_000 {
         let mut scores = scores(rng.choice(['.', '.', 's', 's', 'b', 'p', 'm', 'e']).unwrap());
         scores.voice = (scores.voice + rng.f32() * 1.2) / 2.0;
+        (scores.share, scores.activity) = (Some(rng.f32()), Some(rng.f32()));
+        if rng.u8(..40) == 0 {
+            let kind = rng.choice([EngineKind::Interleaved, EngineKind::Projection]).unwrap();
+            policy = Policy::new(Rules::of(kind), 960, 0, published);
+        }
         let situation = Situation {
             agent_speaking: rng.bool(),
             eagerness: rng.f32(),
@@ -120,6 +129,9 @@ fn events_keep_their_grammar_whatever_the_engine_says() {
         }
         assert_eq!(state == State::Complete, events.iter().any(|event| event.kind() == EventKind::TurnEnded));
         assert!(!(open && state == State::Idle));
+        let (audio_ms, scores) = (80 * step, Some(scores));
+        published.follow(&Decision { audio_ms, state: state.into(), events, scores, ..Decision::default() });
+        assert_eq!(published.is_turn_open(), open);
     }
     assert!(turns > 1000);
 }

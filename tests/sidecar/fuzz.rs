@@ -47,6 +47,9 @@ const SCRAPS: [&str; 28] = [
     "<|user_idle|>",
 ];
 
+const SETTINGS: &str = "version = 1\neagerness = 0.4\nturn_timeout_ms = 2000\nprecision = \"int8\"\nengine = \"a\"\n\
+    [engines.a]\nengine = \"interleaved\"\npolicy.end_log_odds = 2\n";
+
 fn seeds(share: u64) -> impl Iterator<Item = Rng> {
     (0..share * std::env::var("DUPLEXD_FUZZ_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())).map(Rng::with_seed)
 }
@@ -69,8 +72,10 @@ fn mutated(original: &[u8], rng: &mut Rng) -> Vec<u8> {
 #[tokio::test]
 async fn any_order_of_messages_ends_every_turn_and_breaks_nothing() {
     let speech = pcm(SAMPLE);
-    for model in ["builtin", "tests/fixtures/soulx/checkpoint"] {
-        let server = Server::start(&["--asr", "client", "--model", model]).await;
+    for engine in
+        ["--model=builtin", "--model=tests/fixtures/soulx/checkpoint", "--engine=dual-head", "--engine=projection"]
+    {
+        let server = Server::start(&["--asr", "client", engine]).await;
         for mut rng in seeds(25) {
             let call = server.open(config("", Asr::Client)).await;
             call.send((0..60).map(|_| match rng.u8(..) {
@@ -81,22 +86,14 @@ async fn any_order_of_messages_ends_every_turn_and_breaks_nothing() {
                     eagerness: Some(rng.f32()),
                     expected_answer: rng.i32(0..5),
                     force_end: rng.u8(..) < 60,
+                    stalled: rng.bool(),
                 }),
                 40..140 => text(&scraps(&mut rng), rng.u8(..) < 60),
                 _ => Input::Audio(speech[2 * rng.usize(..100_000)..][..2 * rng.usize(..6000)].into()),
             }));
             let (decisions, error) = call.finish().await;
             assert!(error.as_ref().is_none_or(|error| error.code() == Code::InvalidArgument), "{error:?}");
-            assert!(decisions.iter().zip(0..).all(|(decision, sequence)| decision.sequence == sequence));
-            assert!(decisions.is_sorted_by_key(|decision| decision.audio_ms));
-            let bounds = [EventKind::TurnStarted, EventKind::TurnEnded];
-            let found: Vec<_> = decisions
-                .iter()
-                .flat_map(|d| &d.events)
-                .map(Event::kind)
-                .filter(|kind| bounds.contains(kind))
-                .collect();
-            assert!(found.chunks(2).all(|turn| turn == bounds), "{found:?}");
+            assert_whole(&decisions);
         }
     }
 }
@@ -133,11 +130,29 @@ fn deltas_reach_back_no_further_than_they_may() {
     }
 }
 
+#[tokio::test]
+async fn a_damaged_recording_of_a_call_is_replayed_or_named() {
+    let folder = tempdir().unwrap();
+    let server = Server::start(&["--asr=client", "--record", folder.path().to_str().unwrap()]).await;
+    let context = Input::Context(Context { agent_speaking: Some(true), eagerness: Some(0.3), ..Context::default() });
+    let inputs = [vec![text("a table", true), context], packets(&[9; 100], 30), packets(&pcm(SAMPLE)[..40_000], 9000)];
+    server.call(config("a", Asr::Client), inputs.concat()).await;
+    let path = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    let original = fs::read(&path).unwrap();
+    for mut rng in seeds(60) {
+        let bytes = mutated(&original, &mut rng);
+        fs::write(&path, &bytes[..if rng.bool() { bytes.len() } else { rng.usize(..400) }]).unwrap();
+        let output = duplexd().args(["run", "--engine=projection"]).arg(&path).output().unwrap();
+        let named = output.status.code() == Some(1) && stderr(&output).starts_with("error: ");
+        assert!(output.status.success() || named, "seed {}: {}", rng.get_seed(), stderr(&output));
+    }
+}
+
 #[test]
 fn a_damaged_file_is_used_or_named() {
     let read = |name: &str| fs::read(format!("{}/tests/fixtures/speech/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let originals = [
-        ("settings.toml", b"version = 1\neagerness = 0.4\nturn_timeout_ms = 2000\nprecision = \"int8\"\n".to_vec()),
+        ("settings.toml", SETTINGS.into()),
         ("labels.jsonl", br#"{"file": "a.wav", "source": "a", "speech": [[0.5, 0.7], [0.8, 1.0]]}"#.to_vec()),
         ("a.jsonl", br#"{"audio_ms": 900, "text": "okay", "final": true}"#.to_vec()),
         ("a.wav", read("okay.wav")),

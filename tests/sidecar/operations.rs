@@ -110,7 +110,7 @@ async fn a_dropped_connection_ends_its_turns_and_frees_their_ids() {
 #[tokio::test]
 async fn a_burst_of_tiny_packets_from_many_calls_on_one_connection_loses_nothing() {
     let server = Server::start(&["--asr", "none", "--max-calls", "200"]).await;
-    let audio = Some(AudioFormat { encoding: Encoding::Mulaw.into(), sample_rate_hz: 8000 });
+    let audio = Some(AudioFormat { encoding: Encoding::Mulaw.into(), sample_rate_hz: 8000, ..AudioFormat::default() });
     let call =
         |_| server.call(CallConfig { audio, recorded: false, ..config("", Asr::None) }, packets(&[0xff; 12_800], 160));
     assert!(join_all((0..200).map(call)).await.iter().all(|decisions| decisions.len() == 10));

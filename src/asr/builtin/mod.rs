@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use schedule::{Request, Schedule};
 use tokio::{
     sync::oneshot::Receiver,
@@ -59,46 +59,44 @@ pub struct Transcriber {
     workers: Workers<Job>,
 }
 
-const NO_SHERPA: &str = "`--asr sherpa` needs a duplexd built with `--features sherpa`";
+/// How to load a kind of model, and how to download it.
+type Maker = (fn(&ModelFiles, Arithmetic) -> Result<Arc<dyn SpeechModel>>, fn(&ModelFiles) -> Result<()>);
 
-fn load(settings: &Settings) -> Result<Option<Arc<dyn SpeechModel>>> {
-    let files = || ModelFiles::new(&settings.asr_model);
-    Ok(Some(match settings.asr() {
-        AsrKind::Whisper => Arc::new(Whisper::load(&files()?, Arithmetic::choose(settings)?)?),
+/// With no `--asr`, it is Whisper.
+fn maker(settings: &Settings) -> Result<Maker> {
+    match settings.asr {
         #[cfg(feature = "sherpa")]
-        AsrKind::Sherpa => sherpa::load(&files()?)?,
-        AsrKind::Client | AsrKind::None => return Ok(None),
-        #[allow(unreachable_patterns)]
-        AsrKind::Sherpa => bail!(NO_SHERPA),
-    }))
+        Some(AsrKind::Sherpa) => Ok((|files, _| sherpa::load(files), sherpa::pull)),
+        #[cfg(not(feature = "sherpa"))]
+        Some(AsrKind::Sherpa) => anyhow::bail!("`--asr sherpa` needs a duplexd built with `--features sherpa`"),
+        _ => Ok((|files, how| Ok(Arc::new(Whisper::load(files, how)?)), |files| files.fetch(&Whisper::FILES))),
+    }
 }
 
 /// Downloads what [`Transcriber::start`] would.
 pub fn pull(settings: &Settings) -> Result<()> {
-    let files = || ModelFiles::new(&settings.asr_model);
-    match settings.asr() {
-        AsrKind::Whisper => files()?.fetch(&Whisper::FILES),
-        #[cfg(feature = "sherpa")]
-        AsrKind::Sherpa => sherpa::pull(&files()?),
-        AsrKind::Client | AsrKind::None => Ok(()),
-        #[allow(unreachable_patterns)]
-        AsrKind::Sherpa => bail!(NO_SHERPA),
-    }
+    maker(settings)?.1(&ModelFiles::new(&settings.asr_model)?)
+}
+
+fn start_workers(crew: Crew) -> Result<Workers<Job>> {
+    Workers::start(Crew { width: 1, max_batch: 1, ..crew }, |jobs: &mut [Job]| {
+        for Job { segment, request, text } in &mut *jobs {
+            *text = Stage::Asr.time(|| segment.lock().expect("a call ends when its ASR panics")(request));
+        }
+        vec![true; jobs.len()]
+    })
 }
 
 impl Transcriber {
-    /// `None` if the settings call for no built-in ASR.
-    pub fn start(settings: &Settings, capacity: usize) -> Result<Option<Self>> {
+    pub fn start(settings: &Settings, crew: Crew) -> Result<Self> {
+        let load = || maker(settings)?.0(&ModelFiles::new(&settings.asr_model)?, Arithmetic::choose(settings)?);
         let explain = || format!("cannot load the ASR `{}` (`--asr none` needs no download)", settings.asr_model);
-        let Some(model) = load(settings).with_context(explain)? else { return Ok(None) };
-        let transcribe = |jobs: &mut [Job]| {
-            for Job { segment, request, text } in &mut *jobs {
-                *text = Stage::Asr.time(|| segment.lock().expect("a call ends when its ASR panics")(request));
-            }
-            vec![true; jobs.len()]
-        };
-        let crew = Crew { name: "asr", workers: settings.threads(), width: 1, max_batch: 1, capacity };
-        Ok(Some(Self { model, workers: Workers::start(crew, transcribe)? }))
+        Ok(Self { model: load().with_context(explain)?, workers: start_workers(crew)? })
+    }
+
+    /// The same model on other threads.
+    pub fn with_crew(&self, crew: Crew) -> Result<Self> {
+        Ok(Self { model: self.model.clone(), workers: start_workers(crew)? })
     }
 
     pub fn longest_step(&self) -> Duration {

@@ -88,7 +88,7 @@ impl DecoderLayer {
         let rows = x.height();
         let mut text = [Span { cache: text, rows }];
         let queries = self.layer.remember(x, &mut text);
-        self.layer.attend(x, &queries, &text, causal);
+        self.layer.attend(x, &queries, &text, causal(None));
         let queries = self.cross_query.forward(&self.cross_norm.forward(x));
         let heard = attend(&[Span { cache: audio, rows }], &queries, self.layer.heads(), silence.bias());
         *x += &self.cross_out.forward(&heard);
@@ -132,7 +132,7 @@ impl Whisper {
         generation.suppress_tokens.iter().filter(|&&id| id < end as usize).for_each(|&id| suppressed[id] = f32::MIN);
         Ok(Self {
             mel: Mel::new(config.encoder.num_mel_bins),
-            stem: Stem::load(&encoder, &config.encoder)?,
+            stem: Stem::load(&encoder, config.encoder.num_mel_bins, config.encoder.d_model)?,
             audio_positions: encoder.matrix("embed_positions.weight", &[config.max_source_positions, width])?,
             encoder: Layer::load_all(&encoder, &config.encoder)?,
             encoder_norm: Norm::layer(&encoder.at("layer_norm"), width)?,
@@ -195,7 +195,7 @@ impl Whisper {
         let samples = &samples.iter().map(|x| x * gain.max(1.0)).collect::<Vec<_>>();
         // The last frame is clear of the audio, and the convolutions' padding follows it.
         let mel = Matrix::new(self.mel.bands(), self.mel.of_recording(samples, (near + 2) * FRAME_SAMPLES));
-        let mut x = self.stem.forward(&mel, 1, (1, 1)).select((0..near).chain([near; FAR_SILENCE]));
+        let mut x = self.stem.forward(&mel, 1, [(1, 1); 2]).select((0..near).chain([near; FAR_SILENCE]));
         let stride = (self.audio_positions.height() - near) as f32 / FAR_SILENCE as f32;
         let far = (0..FAR_SILENCE).map(|frame| near + (stride * (frame as f32 + 0.5)) as usize);
         x += &self.audio_positions.select((0..near).chain(far));

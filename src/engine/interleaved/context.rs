@@ -1,7 +1,7 @@
 //! The sequence that the decoder sees. It can be edited, and is read again only from the edit on.
 
 use super::Interleaved;
-use crate::nn::{Matrix, Qwen3Cache, Table};
+use crate::nn::{Matrix, Table, TransformerCache};
 
 struct Chunk {
     audio: Matrix,
@@ -24,7 +24,7 @@ enum Item<'a> {
 pub struct Context {
     prompt: [u32; 2],
     chunks: Vec<Chunk>,
-    cache: Qwen3Cache,
+    cache: TransformerCache,
 }
 
 impl Context {
@@ -90,7 +90,7 @@ impl Context {
     }
 
     /// Adds the unread embeddings to `rows`. Returns the cache that they follow, and how many they are.
-    pub fn unread(&mut self, table: &Table, rows: &mut Matrix) -> (&mut Qwen3Cache, usize) {
+    pub fn unread(&mut self, table: &Table, rows: &mut Matrix) -> (&mut TransformerCache, usize) {
         let before = rows.height();
         let chunks = self.chunks.iter().flat_map(|chunk| {
             chunk.audio.rows().map(Item::Audio).chain(chunk.text.iter().chain(&chunk.closing).map(Item::Token))

@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::{
-    Rules,
     streaming::{StreamingEncoder, StreamingState},
     windowed::WindowedEncoder,
 };
@@ -38,10 +37,11 @@ pub struct Heard {
 }
 
 impl Encoder {
-    pub fn start(&self, rules: &Rules) -> Hearing {
+    /// `lead_in_noise` is the level of what a windowed encoder hears before the call begins.
+    pub fn start(&self, lead_in_noise: f32) -> Hearing {
         match self {
             Self::Streaming(encoder) => encoder.start(),
-            Self::Windowed(_) => WindowedEncoder::start(rules.lead_in_noise),
+            Self::Windowed(_) => WindowedEncoder::start(lead_in_noise),
         }
     }
 

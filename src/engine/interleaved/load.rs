@@ -1,6 +1,6 @@
 //! The two layouts that a model comes in: this project's, and SoulX-Duplug's as released.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
@@ -12,13 +12,15 @@ use super::{
 };
 use crate::{
     asr::Cleaning,
-    engine::EngineInfo,
+    config::BUILTIN,
+    engine::{EngineInfo, Format},
     hub::ModelFiles,
-    nn::{Arithmetic, Qwen3, Qwen3Config, Table, Weights},
+    nn::{Arithmetic, Table, Transformer, TransformerConfig, Weights},
 };
 
 pub const RELEASED_ID: &str = "Soul-AILab/SoulX-Duplug-0.6B";
-const BUILTIN: &str = "builtin";
+pub static BUILTIN_WEIGHTS: &[u8] = include_bytes!("../../../models/interleaved/model.safetensors");
+const CALLS_PER_THREAD: usize = 128;
 const FORMAT_VERSION: u32 = 1;
 const OWN_FILES: [&str; 3] = ["duplexd.json", "tokenizer.json", "model.safetensors"];
 /// The `.pth` holds every weight. The repository's two `.safetensors` files are stale.
@@ -30,15 +32,10 @@ const RELEASED_FILES: [&str; 4] = [
 ];
 
 #[derive(Deserialize)]
-struct Version {
-    format_version: u32,
-}
-
-#[derive(Deserialize)]
 struct OwnConfig {
     languages: Vec<String>,
     encoder: StreamingConfig,
-    decoder: Qwen3Config,
+    decoder: TransformerConfig,
     context: ContextConfig,
 }
 
@@ -63,53 +60,42 @@ fn is_released(files: &ModelFiles) -> Result<bool> {
     Ok(released)
 }
 
-pub fn pull(model: &str) -> Result<()> {
-    if model == BUILTIN {
-        return Ok(());
-    }
-    let files = ModelFiles::new(model)?;
-    files.fetch(if is_released(&files)? { &RELEASED_FILES } else { &OWN_FILES })
+pub fn pull(files: &ModelFiles) -> Result<()> {
+    files.fetch(if is_released(files)? { &RELEASED_FILES } else { &OWN_FILES })
 }
 
 impl Interleaved {
     /// `model` is `builtin`, a folder or a hub id.
     pub fn load(model: &str, arithmetic: Arithmetic) -> Result<Self> {
-        let load = || {
-            if model == BUILTIN {
-                return Self::own(
-                    model,
-                    serde_json::from_str(include_str!("../../../models/interleaved/duplexd.json"))?,
-                    builtin_tokenizer()?,
-                    &Weights::embedded(include_bytes!("../../../models/interleaved/model.safetensors"), arithmetic)?,
-                );
-            }
-            let files = ModelFiles::new(model)?;
-            if is_released(&files)? {
-                let [decoder, encoder, tokenizer, weights] = RELEASED_FILES;
-                let (decoder, encoder, tokenizer) =
-                    (files.json(decoder)?, files.json(encoder)?, files.tokenizer(tokenizer)?);
-                return Self::released(
-                    model,
-                    decoder,
-                    &encoder,
-                    tokenizer,
-                    &Weights::open(&files.get(weights)?, arithmetic)?,
-                );
-            }
-            let [config, tokenizer, weights] = OWN_FILES;
-            let Version { format_version } = files.json(config)?;
-            ensure!(
-                format_version == FORMAT_VERSION,
-                "its format is version {format_version}, which needs a newer duplexd"
-            );
-            Self::own(
+        if model == BUILTIN {
+            return Self::own(
                 model,
-                files.json(config)?,
-                files.tokenizer(tokenizer)?,
+                serde_json::from_str(include_str!("../../../models/interleaved/duplexd.json"))?,
+                builtin_tokenizer()?,
+                &Weights::embedded(BUILTIN_WEIGHTS, arithmetic)?,
+            );
+        }
+        let files = ModelFiles::new(model)?;
+        if is_released(&files)? {
+            let [decoder, encoder, tokenizer, weights] = RELEASED_FILES;
+            let (decoder, encoder, tokenizer) =
+                (files.json(decoder)?, files.json(encoder)?, files.tokenizer(tokenizer)?);
+            return Self::released(
+                model,
+                decoder,
+                &encoder,
+                tokenizer,
                 &Weights::open(&files.get(weights)?, arithmetic)?,
-            )
-        };
-        load().with_context(|| format!("cannot load the model `{model}`"))
+            );
+        }
+        let [config, tokenizer, weights] = OWN_FILES;
+        files.json::<Format>(config)?.check(FORMAT_VERSION)?;
+        Self::own(
+            model,
+            files.json(config)?,
+            files.tokenizer(tokenizer)?,
+            &Weights::open(&files.get(weights)?, arithmetic)?,
+        )
     }
 
     /// A model of the released one's size with random weights, for timing.
@@ -143,7 +129,7 @@ impl Interleaved {
                 config.decoder.hidden_size,
             )?,
             encoder: Encoder::Streaming(encoder.into()),
-            decoder: Qwen3::load(&llm, config.decoder, &embeddings)?.0,
+            decoder: Transformer::load_fitted(&llm, config.decoder, &embeddings)?.0,
             embeddings: Table::scoring_first(last_state + 1, embeddings)?,
             vocabulary,
         })
@@ -151,7 +137,7 @@ impl Interleaved {
 
     fn released(
         name: &str,
-        decoder: Qwen3Config,
+        decoder: TransformerConfig,
         encoder: &WindowedConfig,
         tokenizer: Tokenizer,
         weights: &Weights,
@@ -160,7 +146,7 @@ impl Interleaved {
         let weights = &weights.clone().fine();
         let llm = weights.at("llm.base_model.model.model");
         let embeddings = decoder.load_embeddings(&llm)?;
-        let (decoder, hidden) = Qwen3::load(&llm, decoder, &embeddings)?;
+        let (decoder, hidden) = Transformer::load_fitted(&llm, decoder, &embeddings)?;
         let embeddings = Table::new(embeddings, None, &llm.arithmetic, Some(&hidden))?;
         let projector = Projector::load(&weights.at("audio_projector"), encoder.layers.d_model, decoder.width())?;
         Ok(Self {
@@ -191,5 +177,7 @@ fn builtin_tokenizer() -> Result<Tokenizer> {
 }
 
 fn info(model: &str, weights: &Weights, languages: Vec<String>, wide: bool) -> EngineInfo {
-    EngineInfo { name: "interleaved", model: model.into(), arithmetic: weights.arithmetic.clone(), languages, wide }
+    let calls_per_thread = (!wide).then_some(CALLS_PER_THREAD);
+    let (model, arithmetic) = (model.into(), weights.arithmetic.clone());
+    EngineInfo { model, arithmetic, languages, calls_per_thread, lag_ms: 0 }
 }

@@ -5,25 +5,26 @@
 
 mod batch;
 mod context;
-mod encoder;
+pub(super) mod encoder;
 mod load;
 mod session;
-mod streaming;
+pub(super) mod streaming;
 mod vocabulary;
 mod windowed;
 
-use std::{any::Any, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
+pub(super) use load::BUILTIN_WEIGHTS;
 pub use load::{RELEASED_ID, pull};
 pub use session::{InterleavedSession, Trace};
 pub use vocabulary::Vocabulary;
 
 use self::encoder::{Encoder, Projector};
-use super::{Engine, EngineInfo, Session, Step};
+use super::{Engine, EngineInfo, Session, Step, own};
 use crate::{
     asr::Cleaning,
-    nn::{Qwen3, Table},
+    nn::{Table, Transformer},
     proto::Asr,
     turn::Observation,
 };
@@ -69,7 +70,7 @@ pub struct Interleaved {
     info: EngineInfo,
     encoder: Encoder,
     projector: Projector,
-    decoder: Qwen3,
+    decoder: Transformer,
     /// Scores the whole vocabulary, or for [`Verdicts::Fresh`], only as far as the states.
     embeddings: Table,
     vocabulary: Vocabulary,
@@ -86,14 +87,11 @@ impl Engine for Interleaved {
         &self.info
     }
 
-    fn open(self: Arc<Self>, asr: Asr, language: &str) -> Box<dyn Session> {
+    fn open(self: Arc<Self>, asr: Asr, language: &str) -> Session {
         Box::new(InterleavedSession::new(self, asr, language))
     }
 
-    fn step(&self, calls: Vec<(&mut dyn Session, Step)>) -> Result<Vec<Vec<Observation>>> {
-        let ours = calls.into_iter().map(|(session, step)| {
-            ((session as &mut dyn Any).downcast_mut().expect("this engine opened the session"), step)
-        });
-        Ok(self.trace(ours.collect())?.into_iter().map(|trace| vec![trace.observation]).collect())
+    fn step(&self, calls: Vec<(&mut Session, Step)>) -> Result<Vec<Vec<Observation>>> {
+        Ok(self.trace(own(calls))?.into_iter().map(|trace| vec![trace.observation]).collect())
     }
 }

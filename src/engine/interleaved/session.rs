@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Interleaved, Profile, Verdicts, context::Context, encoder::Hearing};
 use crate::{
     asr::{Delta, DeltaTracker, join_words},
-    engine::{Session, Step},
+    engine::Step,
     nn::{Matrix, argmax, softmax},
     proto::{Asr, Scores},
     turn::Observation,
@@ -78,7 +78,7 @@ impl InterleavedSession {
         Self {
             asr,
             language: language.into(),
-            hearing: model.encoder.start(&model.rules),
+            hearing: model.encoder.start(model.rules.lead_in_noise),
             turn: Turn::new(&model),
             model,
         }
@@ -96,7 +96,7 @@ impl InterleavedSession {
     pub(super) fn begin(&mut self, step: &Step, mut audio: Matrix, trace: &mut Trace) -> Result<()> {
         let model = &*self.model;
         let (rules, vocabulary) = (&model.rules, &model.vocabulary);
-        if !step.listening && self.turn.context.chunks() >= rules.idle_chunks {
+        if step.turn_over || (!step.listening && self.turn.context.chunks() >= rules.idle_chunks) {
             self.turn = Turn::new(model);
         } else if self.turn.context.read() >= rules.max_tokens {
             self.turn.context.keep_last(rules.kept_chunks);
@@ -216,10 +216,4 @@ fn scores(mut logits: [f32; 5]) -> Scores {
     softmax(&mut logits);
     let [idle, nonidle, incomplete, complete, backchannel] = logits;
     Scores { idle, nonidle, incomplete, complete, backchannel, ..Scores::default() }
-}
-
-impl Session for InterleavedSession {
-    fn end_turn(&mut self) {
-        self.turn = Turn::new(&self.model);
-    }
 }

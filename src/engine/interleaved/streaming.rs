@@ -87,7 +87,7 @@ impl StreamingEncoder {
         let EncoderConfig { d_model: width, encoder_layers: depth, encoder_attention_heads: heads, .. } = config.layers;
         ensure!(config.window_frames >= CHUNK_FRAMES, "`window_frames` is shorter than a chunk");
         Ok(Self {
-            stem: Stem::load(weights, &config.layers)?,
+            stem: Stem::load(weights, config.layers.num_mel_bins, width)?,
             mel: Mel::new(config.layers.num_mel_bins),
             position: weights.vector("position", width)?,
             layers: Layer::load_all(weights, &config.layers)?,
@@ -112,7 +112,7 @@ impl StreamingEncoder {
         let window = self.config.window_frames;
         let mel = windows.iter().map(|samples| self.mel.frames(samples)).collect::<Vec<_>>().concat();
         let mel = Matrix::new(self.mel.bands(), scale_log_mel(mel, self.config.mel_floor));
-        let mut x = self.stem.forward(&mel, windows.len(), (0, 0));
+        let mut x = self.stem.forward(&mel, windows.len(), [(0, 0); 2]);
         x.add_to_rows(&self.position);
         for (depth, layer) in self.layers.iter().enumerate() {
             let mut spans = Vec::new();

@@ -57,7 +57,7 @@ impl WindowedEncoder {
             (EncoderConfig { encoder_layers: config.quantize_position, ..config.layers }, config.layers.d_model);
         let codebook = weights.matrix("codebook.weight", &[config.quantize_vocab_size, width])?;
         Ok(Self {
-            stem: Stem::load(weights, &layers)?,
+            stem: Stem::load(weights, layers.num_mel_bins, layers.d_model)?,
             mel: Mel::new(layers.num_mel_bins),
             positions: weights
                 .matrix("embed_positions.weight", &[config.max_source_positions, width])?
@@ -76,7 +76,7 @@ impl WindowedEncoder {
 
     pub fn hear(&self, windows: &[Vec<f32>]) -> Heard {
         let mel = windows.iter().flat_map(|window| self.mel.of_recording(window, PADDED_SAMPLES));
-        let stem = self.stem.forward(&Matrix::new(self.mel.bands(), mel.collect()), windows.len(), (2, 0));
+        let stem = self.stem.forward(&Matrix::new(self.mel.bands(), mel.collect()), windows.len(), [(2, 0); 2]);
         let starts = (0..stem.height()).step_by(stem.height() / windows.len());
         let mut x = stem.select(starts.flat_map(|start| start..start + WINDOW_FRAMES));
         x += &self.positions.select((0..x.height()).map(|row| row % WINDOW_FRAMES));

@@ -2,16 +2,19 @@
 
 use std::{sync::Arc, time::Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{Figures, Process, Recording, WORDS, figure, stage_times};
 use crate::{
     audio::CHUNK_SAMPLES,
+    config::Settings,
     engine::{
         Step,
+        dual_head::{DualHead, LOOK_AHEAD_SAMPLES},
         interleaved::{Interleaved, InterleavedSession},
     },
     eval::quantile,
+    nn::Arithmetic,
     proto::Asr,
 };
 
@@ -20,11 +23,37 @@ const TIMED_CHUNKS: usize = 100;
 const CYCLE_CHUNKS: usize = 25;
 const SPEECH_CHUNKS: usize = 16;
 
-/// Times chunks from the one at which the decoder's context reaches `context` tokens.
-pub fn time_chunks(mut model: Interleaved, speech: &Recording, context: usize, threads: usize) -> Result<Figures> {
-    model.rules.max_tokens = usize::MAX;
-    let model = Arc::new(model);
-    let mut session = InterleavedSession::new(model.clone(), Asr::Client, "en");
+/// Times a released model's shape on random weights, from the chunk at which its decoder has read `context` tokens.
+pub fn time_released_shape(settings: &Settings, speech: &Recording, context: usize) -> Result<Figures> {
+    let (arithmetic, threads) = (Arithmetic::choose(settings)?, settings.threads());
+    match settings.engine() {
+        "interleaved" => {
+            let mut model = Interleaved::released_shape(arithmetic)?;
+            model.rules.max_tokens = usize::MAX;
+            let model = Arc::new(model);
+            let mut session = InterleavedSession::new(model.clone(), Asr::Client, "en");
+            time_chunks(|step| Ok(model.trace(vec![(&mut session, step)])?[0].context_tokens), speech, context, threads)
+        }
+        "dual-head" => {
+            let (model, mut tokens) = (DualHead::released_shape(arithmetic)?, 0);
+            let mut stream = model.stream(LOOK_AHEAD_SAMPLES);
+            let run = |step: Step| {
+                tokens += model.hear(vec![(&mut stream, step.audio)]).concat().len();
+                Ok(tokens)
+            };
+            time_chunks(run, speech, context, threads)
+        }
+        _ => bail!("only `interleaved` and `dual-head` have a released shape"),
+    }
+}
+
+/// `run` takes a step, and returns the length of the context.
+fn time_chunks(
+    mut run: impl FnMut(Step) -> Result<usize> + Send,
+    speech: &Recording,
+    context: usize,
+    threads: usize,
+) -> Result<Figures> {
     let (mut speech, silence) = (speech.chunks(CHUNK_SAMPLES).cycle(), [0.0; CHUNK_SAMPLES]);
     let (mut words, mut said, mut cycle) = (WORDS.iter().cycle(), String::new(), (0..CYCLE_CHUNKS).cycle());
     let mut step = move || -> Result<usize> {
@@ -33,7 +62,7 @@ pub fn time_chunks(mut model: Interleaved, speech: &Recording, context: usize, t
         said.extend(word.map(|word| format!(" {word}")));
         let audio = at.and_then(|_| speech.next()).unwrap_or(&silence);
         let step = Step { audio, hypothesis: word.map(|_| &*said), listening: true, ..Step::default() };
-        Ok(model.trace(vec![(&mut session, step)])?[0].context_tokens)
+        run(step)
     };
     rayon::ThreadPoolBuilder::new().num_threads(threads).build()?.install(|| {
         while step()? < context {}

@@ -16,8 +16,9 @@ use tonic::{Code, Status};
 use super::{Figures, Process, Recording, WORDS, config, figure, pcm};
 use crate::{
     audio::SAMPLE_RATE,
-    eval::{Remote, quantile},
+    eval::quantile,
     proto::{Asr, CallRequest, DescribeRequest, State, Transcript, call_request::Input},
+    runtime::Remote,
 };
 
 const PACKET: Duration = Duration::from_millis(20);

@@ -8,7 +8,7 @@ mod process;
 use std::{io::Cursor, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
-pub use chunks::time_chunks;
+pub use chunks::time_released_shape;
 pub use cost::measure_cost;
 pub use load::Load;
 pub use process::{Process, Sidecar};
@@ -48,7 +48,8 @@ pub fn read_recordings(files: &[PathBuf]) -> Result<Vec<Recording>> {
 }
 
 fn config(recorded: bool) -> CallConfig {
-    let audio = Some(AudioFormat { encoding: Encoding::Pcm16.into(), sample_rate_hz: SAMPLE_RATE });
+    let audio =
+        Some(AudioFormat { encoding: Encoding::Pcm16.into(), sample_rate_hz: SAMPLE_RATE, ..AudioFormat::default() });
     CallConfig { audio, recorded, ..CallConfig::default() }
 }
 

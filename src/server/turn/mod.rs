@@ -21,11 +21,10 @@ use self::session::Session;
 use crate::{
     audio::PacketDecoder,
     config::check_eagerness,
-    proto::{Asr, Context, Encoding, Transcript, call_request::Input},
+    proto::{Asr, CallConfig, Context, Encoding, Transcript, call_request::Input},
     runtime::Runtime,
 };
 
-pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// How long a session outlives its last message, and how long a reply may go unread.
 const EXPIRY: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_secs(5);
@@ -43,6 +42,11 @@ struct Request {
     text: Option<String>,
     #[serde(rename = "final", default)]
     is_final: bool,
+    /// These two count in a session's first message.
+    #[serde(default)]
+    engine: String,
+    #[serde(default)]
+    shadow: String,
 }
 
 /// Empty until it is admitted, and after it fails.
@@ -113,7 +117,9 @@ impl Sessions {
             }
             _ => bail!("unsupported message type"),
         };
-        let state = self.send(&id, inputs, audio).await.inspect_err(|_| drop(self.slots().remove(&id)))?;
+        let config =
+            CallConfig { call_id: id.clone(), engine: request.engine, shadow: request.shadow, ..CallConfig::default() };
+        let state = self.send(config, inputs, audio).await.inspect_err(|_| drop(self.slots().remove(&id)))?;
         let ts = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         Ok(match state {
             Some(state) => json!({ "type": "turn_state", "session_id": request.session_id, "state": state, "ts": ts }),
@@ -121,17 +127,17 @@ impl Sessions {
         })
     }
 
-    async fn send(&self, id: &str, inputs: Vec<Input>, audio: Option<Vec<u8>>) -> Result<Option<Value>> {
+    async fn send(&self, config: CallConfig, inputs: Vec<Input>, audio: Option<Vec<u8>>) -> Result<Option<Value>> {
         let slot = {
             let mut slots = self.slots();
-            let (slot, used) = slots.entry(id.into()).or_insert_with(|| (Slot::default(), Instant::now()));
+            let (slot, used) = slots.entry(config.call_id.clone()).or_insert_with(|| (Slot::default(), Instant::now()));
             *used = Instant::now();
             slot.clone()
         };
         let mut slot = slot.lock().await;
         let mut session = match slot.take() {
             Some(session) => session,
-            None => Session::open(&self.runtime, id).await?,
+            None => Session::open(&self.runtime, config).await?,
         };
         let state = session.send(inputs, audio).await?;
         *slot = Some(session);
@@ -143,6 +149,6 @@ impl Sessions {
 fn decode(audio: Option<String>) -> Result<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(audio.context("there is none")?)?;
     ensure!(bytes.len().is_multiple_of(4), "{} bytes are not whole float32 samples", bytes.len());
-    PacketDecoder::new(Encoding::Float32).expect("it is an encoding").decode(&bytes)?;
+    PacketDecoder::new(Encoding::Float32, 1).expect("it is an encoding").decode(&bytes)?;
     Ok(bytes)
 }

@@ -29,11 +29,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(runtime: &Runtime, id: &str) -> Result<Self> {
+    pub async fn open(runtime: &Runtime, config: CallConfig) -> Result<Self> {
         let (requests, receiver) = mpsc::channel(4);
-        let audio = Some(AudioFormat { encoding: Encoding::Float32.into(), sample_rate_hz: SAMPLE_RATE });
-        requests
-            .try_send(Ok(Input::Config(CallConfig { call_id: id.into(), audio, ..CallConfig::default() }).into()))?;
+        let audio = Some(AudioFormat {
+            encoding: Encoding::Float32.into(),
+            sample_rate_hz: SAMPLE_RATE,
+            ..AudioFormat::default()
+        });
+        requests.try_send(Ok(Input::Config(CallConfig { audio, ..config }).into()))?;
         let decisions = runtime.call(ReceiverStream::new(receiver)).await?;
         Ok(Self {
             requests,
@@ -63,13 +66,21 @@ impl Session {
         }
         let Some(samples) = samples else { return Ok(None) };
         self.samples += samples;
-        let mut decisions = Vec::new();
+        let (mut decisions, mut shadows) = (Vec::new(), Vec::new());
         while self.decided_ms < (self.samples / CHUNK_SAMPLES) as u64 * CHUNK_MS || !self.decisions.is_empty() {
             let decision = self.decisions.recv().await.context("the session has ended")??;
+            if decision.shadow {
+                shadows.extend(decision.json_lines(true));
+                continue;
+            }
             self.decided_ms = if decision.scores.is_some() { decision.audio_ms } else { self.decided_ms };
             decisions.push(decision);
         }
-        Ok(Some(self.describe(&decisions)))
+        let mut state = self.describe(&decisions);
+        if !shadows.is_empty() {
+            state["shadow"] = shadows.into();
+        }
+        Ok(Some(state))
     }
 
     fn describe(&mut self, decisions: &[Decision]) -> Value {

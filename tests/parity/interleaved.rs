@@ -1,14 +1,13 @@
-//! The engine's arithmetic, against SoulX-Duplug's own code and against our trainer.
+//! The interleaved engine, against SoulX-Duplug's own code and against our trainer.
 
 use std::{
-    env, fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use duplexd::{
     asr::{Cleaning, join_words},
-    audio::{AudioFile, CHUNK_SAMPLES},
+    audio::CHUNK_SAMPLES,
     engine::{
         Step,
         interleaved::{Interleaved, InterleavedSession, Profile, Trace, Verdicts},
@@ -18,25 +17,10 @@ use duplexd::{
 };
 use serde_json::{Value, json};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+use crate::{ROOT, assert_near, fixtures, lines, sample, samples};
 
-/// `DUPLEXD_PARITY_DIR` names a folder like `tests/fixtures/soulx`, or one that holds it as `soulx`.
 fn soulx_fixtures() -> PathBuf {
-    let folder = env::var_os("DUPLEXD_PARITY_DIR").map_or(Path::new(ROOT).join("tests/fixtures"), PathBuf::from);
-    Some(folder.join("soulx")).filter(|inner| inner.is_dir()).unwrap_or(folder)
-}
-
-fn samples(path: &Path) -> Vec<f32> {
-    let mut file = AudioFile::open(path).unwrap();
-    std::iter::from_fn(|| file.read().unwrap()).flatten().collect()
-}
-
-fn lines(path: &Path) -> Vec<Value> {
-    fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn assert_near(found: f32, expected: &Value, tolerance: f64, what: &str) {
-    assert!((f64::from(found) - expected.as_f64().unwrap()).abs() <= tolerance, "{what}: {found}, not {expected}");
+    fixtures("soulx", "expected-rollback.jsonl")
 }
 
 fn trace(model: &Interleaved, session: &mut InterleavedSession, step: Step) -> Trace {
@@ -155,7 +139,7 @@ fn with_no_asr_the_released_model_writes_its_own_text() {
 fn builtin_scores(arithmetic: Arithmetic, garble: impl Fn(&str) -> String) -> Vec<(Value, [f32; 6])> {
     let model = Arc::new(Interleaved::load("builtin", arithmetic).unwrap());
     let mut session = InterleavedSession::new(model.clone(), Asr::Client, "en");
-    let (audio, mut said) = (samples(&Path::new(ROOT).join("samples/booking.wav")).repeat(2), String::new());
+    let (audio, mut said) = (sample().repeat(2), String::new());
     let step = |(line, audio): (Value, _)| {
         said = format!("{said} {}", line["words"].as_str().unwrap());
         let step = Step {

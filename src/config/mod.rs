@@ -1,19 +1,16 @@
 //! Settings. Each is a flag, a `DUPLEXD_*` variable and a key in the TOML file, in that order of
 //! precedence, and all three pass through the parsers here.
 
+mod engines;
+
 use std::{num::NonZeroUsize, path::PathBuf, thread::available_parallelism};
 
 use clap::{Args, ValueEnum, value_parser};
 
+pub use self::engines::{BUILTIN, EngineKind, EngineTable, EngineTables, Local, Source, parse_split};
 use crate::proto::Asr;
 
 pub const MAX_CALLS: usize = 10_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum EngineKind {
-    /// A decoder over interleaved audio, text and state tokens
-    Interleaved,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Device {
@@ -52,12 +49,12 @@ impl From<AsrKind> for Asr {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Token(String);
 
 impl Token {
     /// A secret made from a file usually ends with a line break.
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let secret = text.trim();
         let usable = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
         usable.then(|| Self(secret.into())).ok_or("a token must be printable ASCII with no spaces, and not empty")
@@ -77,14 +74,23 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    #[arg(long, env = "DUPLEXD_ENGINE", default_value = "interleaved")]
-    pub engine: EngineKind,
+    /// interleaved, dual-head, projection, or an engine that the config defines [default: interleaved]
+    #[arg(long, env = "DUPLEXD_ENGINE")]
+    pub engine: Option<String>,
 
-    /// `builtin`, a folder, or a Hugging Face id such as Soul-AILab/SoulX-Duplug-0.6B
+    /// Named engines, as a TOML table. In the file, each is an `[engines.NAME]`
+    #[arg(long, env = "DUPLEXD_ENGINES", value_name = "TOML", value_parser = EngineTables::parse)]
+    pub engines: Option<EngineTables>,
+
+    /// For that engine: `builtin`, a folder, or a Hugging Face id such as Soul-AILab/SoulX-Duplug-0.6B
     #[arg(long, env = "DUPLEXD_MODEL", default_value = "builtin")]
     pub model: String,
 
-    /// Where the words come from, unless a call chooses [default: whisper]
+    /// How far a dual-head engine listens past a word's onset before it writes it [default: the model's]
+    #[arg(long, env = "DUPLEXD_DELAY_MS")]
+    pub delay_ms: Option<u64>,
+
+    /// Where the words come from, unless a call chooses [default: whisper for the interleaved engine, or none]
     #[arg(long, env = "DUPLEXD_ASR")]
     pub asr: Option<AsrKind>,
 
@@ -108,7 +114,11 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_STALL_MS", default_value_t = 1500, value_parser = value_parser!(u64).range(200..=600_000))]
     pub stall_ms: u64,
 
-    /// Calls beyond this many at once are refused [default: 128 a thread, or for the released model, 1]
+    /// A live call falls back to the built-in engine when its own takes this long over a chunk
+    #[arg(long, env = "DUPLEXD_ENGINE_TIMEOUT_MS", default_value_t = 800, value_parser = value_parser!(u64).range(100..=30_000))]
+    pub engine_timeout_ms: u64,
+
+    /// Calls beyond this many at once are refused [default: for each thread, from 1 to 128, by the model]
     #[arg(long, env = "DUPLEXD_MAX_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
     pub max_calls: Option<u32>,
 
@@ -116,7 +126,7 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_MAX_ASR_CALLS", value_parser = value_parser!(u32).range(1..=MAX_CALLS as i64))]
     pub max_asr_calls: Option<u32>,
 
-    /// Threads for the engine, and as many again for the ASR [default: the CPUs available]
+    /// Threads for each engine, and as many again for the ASR [default: the CPUs available]
     #[arg(long, env = "DUPLEXD_THREADS")]
     pub threads: Option<NonZeroUsize>,
 
@@ -132,14 +142,18 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_TOKEN", hide_env_values = true, value_parser = Token::parse)]
     pub token: Option<Token>,
 
-    /// The PEM certificate that an https --server is checked against [default: the system's]
+    /// The secret that changing a server's routing needs. Without one, it cannot be changed
+    #[arg(long, env = "DUPLEXD_ADMIN_TOKEN", hide_env_values = true, value_parser = Token::parse)]
+    pub admin_token: Option<Token>,
+
+    /// The PEM certificate that an https --server or engine is checked against [default: the system's]
     #[arg(long, env = "DUPLEXD_TLS_CA", value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
 }
 
 impl Settings {
-    pub fn asr(&self) -> AsrKind {
-        self.asr.unwrap_or(AsrKind::Whisper)
+    pub fn engine(&self) -> &str {
+        self.engine.as_deref().unwrap_or("interleaved")
     }
 
     pub fn language(&self) -> &str {
@@ -152,25 +166,32 @@ impl Settings {
 
     /// The flags that make another duplexd load the same models, and run them alike.
     pub fn model_flags(&self) -> Vec<String> {
-        fn name(value: impl ValueEnum) -> String {
-            value.to_possible_value().expect("no value is skipped").get_name().into()
-        }
         let flags = [
-            ("engine", name(self.engine)),
+            ("engine", self.engine().into()),
             ("model", self.model.clone()),
-            ("asr", name(self.asr())),
             ("asr-model", self.asr_model.clone()),
             ("language", self.language().into()),
             ("threads", self.threads().to_string()),
-            ("device", name(self.device)),
+            ("device", name_of(self.device)),
         ];
-        let precision = self.precision.map(|precision| ("precision", name(precision)));
-        flags.into_iter().chain(precision).map(|(flag, value)| format!("--{flag}={value}")).collect()
+        let optional = [
+            ("engines", self.engines.as_ref().map(EngineTables::inline)),
+            ("delay-ms", self.delay_ms.map(|ms| ms.to_string())),
+            ("asr", self.asr.map(name_of)),
+            ("precision", self.precision.map(name_of)),
+        ];
+        let given = optional.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
+        flags.into_iter().chain(given).map(|(flag, value)| format!("--{flag}={value}")).collect()
     }
 
     pub fn threads(&self) -> usize {
         self.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }
+}
+
+/// As a flag takes it.
+pub fn name_of(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is skipped").get_name().into()
 }
 
 pub fn check_eagerness(value: f32) -> Result<f32, String> {

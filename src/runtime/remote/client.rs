@@ -1,6 +1,6 @@
 //! The client's side of a running sidecar.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use tonic::{
@@ -10,7 +10,10 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
-use crate::{config::Settings, proto::duplex_client::DuplexClient};
+use crate::{
+    config::{Settings, Token},
+    proto::{duplex_client::DuplexClient, routing_client::RoutingClient},
+};
 
 pub type Client = DuplexClient<InterceptedService<Channel, Bearer>>;
 
@@ -34,22 +37,35 @@ pub struct Remote {
 
 impl Remote {
     /// `server` is an address or a URL. An `https` one uses TLS.
-    pub fn new(server: &str, settings: &Settings) -> Result<Self> {
+    pub fn new(server: &str, token: Option<&Token>, tls_ca: Option<&Path>) -> Result<Self> {
         let url = if server.contains("://") { server.into() } else { format!("http://{server}") };
         let mut endpoint = Endpoint::from_shared(url).with_context(|| format!("{server:?} is no address"))?;
         if endpoint.uri().scheme_str() == Some("https") {
-            let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-            endpoint = endpoint.tls_config(match settings.tls_ca.as_ref().map(read).transpose()? {
+            let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+            endpoint = endpoint.tls_config(match tls_ca.map(read).transpose()? {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
                 None => ClientTlsConfig::new().with_native_roots(),
             })?;
         }
-        let bearer = settings.token.as_ref().map(|token| format!("Bearer {}", token.secret()).parse()).transpose()?;
+        let bearer = token.map(|token| format!("Bearer {}", token.secret()).parse()).transpose()?;
         Ok(Self { endpoint, bearer: Bearer(bearer) })
     }
 
+    /// With the token of the settings.
+    pub fn of(server: &str, settings: &Settings) -> Result<Self> {
+        Self::new(server, settings.token.as_ref(), settings.tls_ca.as_deref())
+    }
+
+    async fn channel(&self) -> Result<Channel> {
+        self.endpoint.connect().await.with_context(|| format!("cannot reach {}", self.endpoint.uri()))
+    }
+
     pub async fn connect(&self) -> Result<Client> {
-        let channel = self.endpoint.connect().await.with_context(|| format!("cannot reach {}", self.endpoint.uri()))?;
-        Ok(DuplexClient::with_interceptor(channel, self.bearer.clone()))
+        Ok(DuplexClient::with_interceptor(self.channel().await?, self.bearer.clone()))
+    }
+
+    /// Its token must be the admin token.
+    pub async fn routing(&self) -> Result<RoutingClient<InterceptedService<Channel, Bearer>>> {
+        Ok(RoutingClient::with_interceptor(self.channel().await?, self.bearer.clone()))
     }
 }
