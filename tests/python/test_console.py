@@ -34,12 +34,22 @@ def page():
 def test_the_microphone_is_heard(serve, page):
     page.goto(f"http://{serve().http}")
     page.get_by_role("button", name="Talk").click()
+    expect(page.get_by_label("Beside it")).to_be_hidden()
     expect(page.get_by_role("row").filter(has_text="turn_ended").first).to_contain_text("reserve a table")
     page.get_by_label("Agent is speaking").check()
     expect(page.get_by_role("cell", name="barge_in").first).to_be_visible()
     if path := os.environ.get("DUPLEXD_SCREENSHOT"):
         page.wait_for_timeout(2500)
         page.screenshot(path=path)
+
+
+def test_with_two_engines_both_are_shown(serve, page):
+    page.goto(f"http://{serve('--asr', 'none', '--shadow', 'dual-head').http}")
+    expect(page.get_by_label("Beside it")).to_have_value("dual-head")
+    expect(page.get_by_role("img")).to_have_count(2)
+    page.get_by_label("Recording").set_input_files(SAMPLE)
+    for engine in ("interleaved", "dual-head"):
+        expect(page.get_by_role("row").filter(has_text="turn_ended").filter(has_text=engine).first).to_be_visible()
 
 
 def test_a_recording_is_played_once_the_token_is_right(serve, page):

@@ -5,19 +5,29 @@ const LISTED_EVENTS = 200;
 // A recording is followed by this much silence, so that its last turn can end.
 const TAIL_MS = 2600;
 
-const [status, talk, file, agent, eagerness, token, events, legend] = [
-  ...["status", "talk", "file", "agent", "eagerness", "token", "events", "legend"],
+const [status, talk, file, agent, eagerness, engine, shadow, token, events, legend] = [
+  ...["status", "talk", "file", "agent", "eagerness", "engine", "shadow", "token", "events", "legend"],
 ].map((id) => document.getElementById(id));
-const timeline = new Timeline(document.getElementById("timeline"));
+const timelines = ["timeline", "second"].map((id) => new Timeline(document.getElementById(id)));
 let call = null;
 
 for (const [name, colour] of Object.entries(STATES)) {
   legend.appendChild(Object.assign(document.createElement("li"), { textContent: name })).style.color = colour;
 }
 
-function list({ audio_ms, event, reason, transcript }) {
+// With several engines, two hear each call. The first decides.
+const chosen = fetch("health").then(async (response) => {
+  const { engines } = await response.json();
+  for (const [at, select] of [engine, shadow].entries()) {
+    select.append(...engines.map((name) => new Option(name)));
+    select.selectedIndex = at;
+    select.parentElement.hidden = timelines[1].canvas.hidden = engines.length < 2;
+  }
+});
+
+function list({ audio_ms, engine, event, reason, transcript }) {
   const row = events.insertRow(0);
-  for (const text of [`${(audio_ms / 1000).toFixed(2)} s`, event, reason, transcript]) {
+  for (const text of [`${(audio_ms / 1000).toFixed(2)} s`, engine, event, reason, transcript]) {
     row.insertCell().textContent = text ?? "";
   }
   events.rows[LISTED_EVENTS]?.remove();
@@ -40,8 +50,10 @@ function connect(signal) {
   listen("message", ({ data }) => {
     const { error, state } = JSON.parse(data);
     if (error) return stop(error);
-    timeline.add(state.decisions);
-    state.decisions.filter((line) => line.event).forEach(list);
+    for (const [at, lines] of [state.decisions, state.shadow ?? []].entries()) {
+      timelines[at].add(lines);
+      lines.filter((line) => line.event).forEach(list);
+    }
   });
   return new Promise((resolve) => listen("open", () => resolve(send)));
 }
@@ -52,19 +64,21 @@ async function start(name, open) {
   const { signal } = (call = new AbortController());
   talk.textContent = "Stop";
   events.replaceChildren();
-  timeline.clear();
+  timelines.forEach((timeline) => timeline.clear());
   const context = new AudioContext({ sampleRate: 16000 });
   signal.addEventListener("abort", () => context.close());
   try {
+    await chosen;
     const send = await connect(signal);
+    const engines = { engine: engine.value, shadow: shadow.value };
     await context.audioWorklet.addModule("capture.js");
     const capture = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit" });
     (await open(context, signal)).connect(capture).connect(context.destination);
     capture.port.onmessage = ({ data }) => {
       if (signal.aborted) return;
-      timeline.hear(data);
+      timelines.forEach((timeline) => timeline.hear(data));
       const audio = btoa(String.fromCharCode(...new Uint8Array(data.buffer)));
-      send({ type: "audio", audio, bot_speaking: agent.checked, eagerness: eagerness.valueAsNumber });
+      send({ type: "audio", audio, bot_speaking: agent.checked, eagerness: eagerness.valueAsNumber, ...engines });
     };
   } catch (error) {
     if (!signal.aborted) stop(`${name} ${error.message}`);

@@ -48,6 +48,7 @@ export class Timeline {
     const box = (colour, ...place) => Object.assign(pen, { fillStyle: colour }).fillRect(...place);
     const text = (colour, ...place) => Object.assign(pen, { fillStyle: colour }).fillText(...place);
 
+    text(INK, this.lines.at(-1)?.engine ?? "", 12, 12, MARGIN - 16);
     for (const [name, y] of Object.entries(LANES)) text(FAINT, name, 12, y);
     for (let second = Math.ceil(start / 1000); second * 1000 < start + SPAN_MS; second++) {
       box("#2a303b", x(second * 1000), 0, 1, height);
