@@ -14,6 +14,7 @@ from .sidecar import Sidecar
 
 Encoding = Literal["pcm16", "float32", "mulaw", "alaw"]
 Asr = Literal["client", "builtin", "none"]
+AgentChannel = Literal["cancel_echo", "no_echo"]
 ExpectedAnswer = Literal["any", "yes_no", "digits", "spelling"]
 
 SAMPLE_BYTES = {"pcm16": 2, "float32": 4, "mulaw": 1, "alaw": 1}
@@ -43,13 +44,25 @@ class Call:
         asr: Asr | None = None,
         call_id: str = "",
         language: str = "",
+        engine: str = "",
+        routing_key: str = "",
+        agent_channel: AgentChannel | None = None,
     ) -> None:
-        """With no `asr`, the sidecar's own setting applies."""
+        """With no `asr` or `engine`, the sidecar's own settings apply."""
         self._sidecar = sidecar or Sidecar()
-        self._sample_bytes, self._bytes_per_ms = SAMPLE_BYTES[encoding], SAMPLE_BYTES[encoding] * sample_rate / 1000
-        audio = {"encoding": f"ENCODING_{encoding.upper()}", "sample_rate_hz": sample_rate}
+        self._sample_bytes = SAMPLE_BYTES[encoding] * (2 if agent_channel else 1)
+        self._bytes_per_ms = self._sample_bytes * sample_rate / 1000
         self._config = WIRE["CallConfig"](
-            call_id=call_id, audio=audio, asr=asr and f"ASR_{asr.upper()}", language=language
+            call_id=call_id,
+            audio={
+                "encoding": f"ENCODING_{encoding.upper()}",
+                "sample_rate_hz": sample_rate,
+                "agent_channel": agent_channel and f"AGENT_CHANNEL_{agent_channel.upper()}",
+            },
+            asr=asr and f"ASR_{asr.upper()}",
+            language=language,
+            engine=engine,
+            routing_key=routing_key,
         )
         self._unsent: deque[Any] = deque()
         self._ready = asyncio.Event()
@@ -63,7 +76,7 @@ class Call:
         return round(self._given_bytes / self._bytes_per_ms)
 
     def send_audio(self, audio: bytes) -> None:
-        """Mono, in a packet of any size."""
+        """A packet of any size. It is mono, or with an `agent_channel`, stereo with the user first."""
         audio = self._split_sample + audio
         whole = len(audio) - len(audio) % self._sample_bytes
         self._split_sample = audio[whole:]

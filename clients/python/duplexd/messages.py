@@ -39,6 +39,8 @@ class Decision:
     end_of_turn: float = 0
     words: str = ""
     text_late: bool = False
+    engine: str = ""
+    fallback: bool = False
 
     @classmethod
     def read(cls, message: Any, start_ms: int = 0) -> "Decision":
@@ -52,4 +54,14 @@ class Decision:
             if (kind := _name(e, "kind"))
         )
         state, end_of_turn = _name(message, "state"), message.scores.end_of_turn
-        return cls(message.call_id, now, state, events, end_of_turn, message.words, message.text_late)
+        return cls(
+            message.call_id,
+            now,
+            state,
+            events,
+            end_of_turn,
+            message.words,
+            message.text_late,
+            message.engine,
+            message.fallback,
+        )
