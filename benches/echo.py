@@ -4,10 +4,12 @@ python -m benches.echo OVERLAP AGENT_SPEECH WORK [duplexd's options]
 
 OVERLAP is a labelled set of sounds over the agent, and AGENT_SPEECH a folder of sentences with an index.jsonl. Half of
 the agent's turns are those, and half are synthesised. Each call is kept in WORK, as stereo with the agent second.
+The name of WORK seeds the draw.
 """
 
 import json
 import random
+import resource
 import subprocess
 import sys
 from functools import cache
@@ -52,7 +54,7 @@ def _echo(agent: Audio, rng: random.Random) -> Audio:
 
 
 def make(overlap: Path, speech: Path, work: Path) -> None:
-    rng, piper = random.Random(0), cache(lambda name: Piper(f"en_US-{name}-medium"))
+    rng, piper = random.Random(work.name), cache(lambda name: Piper(f"en_US-{name}-medium"))
     real = [json.loads(line)["file"] for line in (speech / "index.jsonl").read_text().splitlines()]
 
     @cache
@@ -86,14 +88,24 @@ def make(overlap: Path, speech: Path, work: Path) -> None:
     (work / "over/labels.jsonl").write_text("\n".join(labels) + "\n")
 
 
+def _cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(work: Path, options: list[str]) -> dict[str, Any]:
     def run(*arguments: Any) -> list[Any]:
         output = subprocess.check_output([BINARY, *arguments, "--json", "--agent-channel=1", *options])
         return [json.loads(line) for line in output.splitlines()]
 
-    events = [line["event"] for line in run("run", *sorted((work / "alone").glob("*.wav")))]
+    calls, before = sorted((work / "alone").glob("*.wav")), _cpu_s()
+    events = [line["event"] for line in run("run", *calls)]
+    cost = 1000 * (_cpu_s() - before) / sum(soundfile.info(call).duration for call in calls)
     over = run("eval", work / "over")[0]["rows"][-1]
-    alone = {"agent_turns": CALLS * TURNS} | {event: events.count(event) for event in ("barge_in", "turn_started")}
+    alone: dict[str, Any] = {"agent_turns": CALLS * TURNS} | {
+        event: events.count(event) for event in ("barge_in", "turn_started")
+    }
+    alone["cpu_ms_per_audio_s"] = round(cost, 1)
     return alone | {figure: over.get(figure) for figure in ("recall", "false_rate", "delay_median_ms")}
 
 

@@ -1,4 +1,4 @@
-"""The word error rate of duplexd's Whisper beside stock whisper-base's, on recordings whose words are known.
+"""The word error rate of an engine's transcripts beside stock whisper-base's, on recordings whose words are known.
 
 FOLDER has an `index.jsonl` of `file` and `text`.
 """
@@ -32,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take only every so many recordings")
+    parser.add_argument("--engine", default="interleaved", help="which uses Whisper, or dual-head")
     arguments = parser.parse_args()
     rows = [json.loads(line) for line in (arguments.folder / "index.jsonl").read_text().splitlines()][
         :: arguments.every
@@ -39,9 +40,8 @@ def main() -> None:
     said = {str(arguments.folder / row["file"]): words(spelled(row["text"])) for row in rows}
 
     ours: dict[str, str] = defaultdict(str)
-    for line in map(
-        json.loads, subprocess.check_output([BINARY, "run", "--json", "--eagerness=0", *said]).splitlines()
-    ):
+    command = [str(BINARY), "run", "--json", "--eagerness=0", f"--engine={arguments.engine}", *said]
+    for line in map(json.loads, subprocess.check_output(command).splitlines()):
         if line["event"] == "turn_ended":
             ours[line["file"]] += f" {line['transcript']}"
     whisper: Any = pipeline("automatic-speech-recognition", "openai/whisper-base", dtype=fast_dtype())

@@ -2,6 +2,8 @@ image: duplexd:0.1.0
 
 # A Secret with the key `token`, which every client must send. Required.
 tokenSecret: ""
+# Another such Secret, for `duplexd route`. Without it, the routing cannot be changed.
+adminTokenSecret: ""
 # A Secret of the type kubernetes.io/tls. Without it, audio and the token cross the cluster in the clear.
 tlsSecret: ""
 

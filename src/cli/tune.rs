@@ -6,14 +6,14 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
 use serde_json::Map;
 
 use super::{Playback, config_file};
 use crate::{
-    config::{AsrKind, EngineKind, Settings, Source},
+    config::{AsrKind, EngineKind, Settings},
     eval::{
         tune::{Cached, Limits, Setting, grids, read_labelled, search},
         turnbench::{self, Conversation, TASKS, Tally, Task},
@@ -57,11 +57,8 @@ impl Tune {
         ensure!(!self.out.exists(), "{} exists, and would be lost", self.out.display());
         let (settings, tables) = (&self.playback.settings, turnbench::find(&self.folder));
         let (name, mut table) = (settings.engine(), settings.table(settings.engine())?);
-        let kind = match table.source(name)? {
-            Source::Local(local) => local.kind,
-            Source::Vllm { .. } => EngineKind::DualHead,
-            Source::Sidecar { .. } => bail!("another duplexd has its own policy: tune the engine that it runs"),
-        };
+        let kind =
+            table.source(name)?.kind().context("another duplexd has its own policy: tune the engine that it runs")?;
         let part = |held_out: bool| -> Result<_> {
             let wanted =
                 move |(index, one): &(usize, Result<_>)| one.is_err() || (index % HELD_OUT == HELD_OUT - 1) == held_out;

@@ -69,7 +69,7 @@ impl Local {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Source {
     Local(Local),
     /// Another duplexd. With no `engine`, its own split chooses.
@@ -85,6 +85,17 @@ pub enum Source {
         model: Option<String>,
         delay_ms: Option<u64>,
     },
+}
+
+impl Source {
+    /// `None` for another duplexd, whose policy is its own.
+    pub fn kind(&self) -> Option<EngineKind> {
+        match self {
+            Self::Local(local) => Some(local.kind),
+            Self::Vllm { .. } => Some(EngineKind::DualHead),
+            Self::Sidecar { .. } => None,
+        }
+    }
 }
 
 impl EngineTable {

@@ -156,6 +156,15 @@ impl Settings {
         self.engine.as_deref().unwrap_or("interleaved")
     }
 
+    pub fn asr(&self) -> Asr {
+        self.asr.map_or(Asr::Unspecified, Asr::from)
+    }
+
+    /// A limit on calls: the one that is given, or so many for each thread.
+    pub fn limit(&self, given: Option<u32>, per_thread: usize) -> usize {
+        given.map_or(MAX_CALLS.min(self.threads() * per_thread), |calls| calls as usize)
+    }
+
     pub fn language(&self) -> &str {
         self.language.as_deref().unwrap_or("en")
     }

@@ -10,7 +10,7 @@ use tonic::Status;
 use super::player::{Accompaniment, Player, Track};
 use crate::{
     config::{AsrKind, Settings},
-    proto::{Asr, CallConfig, Context, Decision},
+    proto::{CallConfig, Context, Decision},
     runtime::{Client, Remote, Runtime},
 };
 
@@ -60,7 +60,7 @@ impl Replay {
 
     async fn start(&self, track: &Track, eagerness: Option<f32>) -> Result<Decisions> {
         let config = CallConfig {
-            asr: self.settings.asr.map_or(Asr::Unspecified, Asr::from).into(),
+            asr: self.settings.asr().into(),
             language: self.settings.language.clone().unwrap_or_default(),
             context: Some(Context { eagerness: eagerness.or(self.settings.eagerness), ..Context::default() }),
             engine: self.settings.engine.clone().unwrap_or_default(),

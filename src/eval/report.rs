@@ -39,13 +39,13 @@ impl Figure {
     /// An object with this first field, each figure, and their `intervals`.
     pub fn to_json((key, title): (&str, &str), figures: &[Self]) -> Value {
         let (mut row, mut intervals) = (json!({ key: title }), Map::new());
-        for &Self { name, unit, value, interval } in figures {
-            let rounded = |value: f64| match unit {
+        for &Self { name, unit, value, interval: [low, high] } in figures {
+            let [value, low, high] = [value, low, high].map(|value| match unit {
                 Unit::Rate => json!((value * 1000.0).round_ties_even() / 1000.0),
                 _ => json!(value.round_ties_even() as i64),
-            };
-            row[name] = rounded(value);
-            intervals.extend((unit != Unit::Count).then(|| (name.into(), json!(interval.map(rounded)))));
+            });
+            row[name] = value;
+            intervals.extend((unit != Unit::Count).then(|| (name.into(), json!([low, high]))));
         }
         row["intervals"] = intervals.into();
         row

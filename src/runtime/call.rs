@@ -13,10 +13,10 @@ use tokio_stream::{Stream, StreamExt};
 use super::{
     CallError, Phase, Shared,
     echo::Echo,
-    engines::Duty,
     intake::{Chunk, Intake},
     lane::{CHUNKS_AT_ONCE, Lane, Order},
     pace::Pace,
+    places::Duty,
     recording::Recorder,
     shadow::Shadow,
     standing::Standing,

@@ -51,6 +51,7 @@ pub struct Ending {
     pub last_samples: Vec<f32>,
     /// The client's text since the last chunk.
     pub results: Vec<Transcript>,
+    pub live_since: Option<Instant>,
 }
 
 pub struct Intake {
@@ -142,6 +143,6 @@ impl Intake {
         let audio_ms = self.user.received_ms();
         let last_samples =
             if reason == EndReason::StreamEnd && !self.has_chunk() { self.user.finish() } else { Vec::new() };
-        Ending { reason, audio_ms, last_samples, results: self.take_text() }
+        Ending { reason, audio_ms, last_samples, results: self.take_text(), live_since: self.live_since }
     }
 }

@@ -18,7 +18,10 @@ use super::{
     intake::{Chunk, Ending},
     pipeline::Pipeline,
 };
-use crate::proto::{Decision, Transcript};
+use crate::{
+    audio::CHUNK_MS,
+    proto::{Decision, Transcript},
+};
 
 /// Chunks that have piled up are decided together, so a distant engine costs one round trip for them all.
 pub const CHUNKS_AT_ONCE: usize = 8;
@@ -100,7 +103,8 @@ pub struct Lane {
     orders: UnboundedSender<Order>,
     answers: UnboundedReceiver<Result<Vec<Decision>>>,
     task: AbortHandle,
-    places: Vec<OwnedSemaphorePermit>,
+    /// Held for as long as the lane lives.
+    pub places: Vec<OwnedSemaphorePermit>,
 }
 
 impl Lane {
@@ -110,11 +114,6 @@ impl Lane {
             let _ = serve(judge, inbox, &outbox, patience).await.map_err(|error| outbox.send(Err(error)));
         });
         Self { engine, unanswered: VecDeque::new(), orders, answers, task: task.abort_handle(), places: Vec::new() }
-    }
-
-    /// Keeps this for as long as the lane lives.
-    pub fn hold(&mut self, place: OwnedSemaphorePermit) {
-        self.places.push(place);
     }
 
     pub fn send(&mut self, order: Order) {
@@ -158,6 +157,8 @@ async fn serve(
                         chunks.push(next);
                     }
                     limit = if chunks[0].live_since.is_some() { patience.live } else { patience.otherwise };
+                    // A backlog may take as long as it lasts.
+                    limit = limit.max(Duration::from_millis(CHUNK_MS) * (chunks.len() as u32 - 1));
                     timeout(limit, judge.decide(chunks)).await
                 }
             };

@@ -8,8 +8,10 @@ mod error;
 mod feed;
 mod intake;
 mod lane;
+mod named;
 mod pace;
 mod pipeline;
+mod places;
 pub mod recording;
 mod remote;
 mod router;
@@ -25,9 +27,9 @@ use std::{
 };
 
 use anyhow::Result;
-pub use engines::rules;
 pub use error::CallError;
 pub use feed::Subscription;
+pub use named::rules;
 pub use remote::{Client, Remote};
 pub use switchboard::SUBSCRIBERS_PER_CALL;
 use tokio::{
@@ -39,9 +41,10 @@ use tokio_stream::{Stream, StreamExt};
 use self::{
     call::Call,
     echo::Echo,
-    engines::{Duty, Engines},
-    intake::{Chunk, Intake},
-    lane::{Lane, Order},
+    engines::Engines,
+    intake::Intake,
+    lane::Lane,
+    places::Duty,
     recording::Recorder,
     router::{Router, ranked},
     shadow::Shadow,
@@ -49,7 +52,7 @@ use self::{
     switchboard::Switchboard,
 };
 use crate::{
-    audio::{CHUNK_MS, CHUNK_SAMPLES},
+    audio::CHUNK_MS,
     config::Settings,
     metrics::METRICS,
     proto::{
@@ -129,7 +132,7 @@ impl Runtime {
     /// `service`, that is only the chosen engine.
     pub fn load(settings: Settings, service: Option<Service>) -> Result<Self> {
         let names = service.as_ref().map_or(vec![settings.engine()], |service| service.engines(&settings));
-        let engines = Engines::load(settings.clone(), &names, service.is_some())?;
+        let engines = Engines::load(&settings, &names, service.is_some())?;
         let (Service { mut split, shadow, record }, router) = (service.unwrap_or_default(), Router::default());
         if split.is_empty() {
             split.insert(settings.engine().into(), 1);
@@ -150,18 +153,8 @@ impl Runtime {
         Engines::pull(settings, &Service::default().engines(settings))
     }
 
-    /// Runs a chunk through each model, so that the first call finds their memory in place.
     pub async fn warm_up(&self) -> Result<()> {
-        let engines = &self.shared.engines;
-        let config = CallConfig { asr: Asr::None.into(), recorded: true, ..CallConfig::default() };
-        for engine in engines.local() {
-            let config = CallConfig { language: engine.some_language().into(), ..config.clone() };
-            let mut lane = engines.open(engine, Duty::Decide, &config, &Standing::default())?;
-            let chunk = Chunk { audio: vec![0.0; CHUNK_SAMPLES], audio_ms: CHUNK_MS, ..Chunk::default() };
-            lane.send(Order::Decide(chunk.into()));
-            lane.answer().await?;
-        }
-        engines.warm_up_asr().await
+        self.shared.engines.warm_up(self.settings.language()).await
     }
 
     pub fn is_alive(&self) -> bool {
@@ -220,7 +213,7 @@ impl Runtime {
             return Err(CallError::Draining);
         }
         if error::known::<Asr>(config.asr, "asr")? == Asr::Unspecified {
-            config.set_asr(self.settings.asr.map_or(Asr::Unspecified, Asr::from));
+            config.set_asr(self.settings.asr());
         }
         if config.language.is_empty() {
             config.language = self.settings.language().into();
@@ -292,7 +285,7 @@ impl Runtime {
             max_calls: self.shared.switchboard.max_calls as u32,
             active_calls: self.shared.switchboard.active_calls() as u32,
             routes: Some(self.shared.router.routes()),
-            ..self.shared.engines.describe()
+            ..self.shared.engines.describe(self.settings.asr())
         }
     }
 }

@@ -198,7 +198,8 @@ impl Pipeline {
         let (mut samples, lag_ms) = (ending.last_samples.clone(), self.plan.lag_ms);
         for _ in 0..if lag_ms > 0 { 2 + lag_ms.div_ceil(CHUNK_MS) } else { 0 } {
             samples.resize(CHUNK_SAMPLES, 0.0);
-            let chunk = Chunk { audio: std::mem::take(&mut samples), audio_ms: ending.audio_ms, ..Chunk::default() };
+            let Ending { audio_ms, live_since, .. } = *ending;
+            let chunk = Chunk { audio: std::mem::take(&mut samples), audio_ms, live_since, ..Chunk::default() };
             self.waiting.push_back((Role::Flush, chunk.into()));
         }
     }

@@ -9,8 +9,8 @@ use tokio::sync::{Semaphore, watch};
 
 use super::{
     CallError,
-    engines::Named,
     feed::{Feed, Subscription},
+    named::Named,
 };
 use crate::{
     metrics::METRICS,
@@ -89,7 +89,7 @@ impl Switchboard {
         check_id(id)?;
         let calls = self.calls();
         let chosen = calls.live.iter().filter(|(live, _)| id.is_empty() || *live == id);
-        match chosen.map(|(_, (_, wanted))| wanted.send_replace(Some(engine.clone()))).count() {
+        match chosen.inspect(|(_, (_, wanted))| drop(wanted.send_replace(Some(engine.clone())))).count() {
             0 if !id.is_empty() => Err(CallError::NoCall(id.into())),
             told => Ok(told),
         }

@@ -75,10 +75,10 @@ pub struct MicroCf {
 impl Default for MicroCf {
     fn default() -> Self {
         Self {
-            eot: Constants { p_on: 0.5, a_on: 0.5, t_on_ms: 320.0, p_off: 0.5, a_off: 0.5, t_off_ms: 640.0 },
+            eot: Constants { p_on: 0.5, a_on: 0.5, t_on_ms: 320.0, p_off: 0.48, a_off: 0.5, t_off_ms: 480.0 },
             int: Constants { p_on: 0.3, a_on: 0.5, t_on_ms: 160.0, p_off: 0.5, a_off: 0.5, t_off_ms: 160.0 },
             t_int_ms: 480.0,
-            p_int: 0.5,
+            p_int: 0.3,
             eot_machine: Machine::default(),
             int_machine: Machine::default(),
             run_ms: 0.0,

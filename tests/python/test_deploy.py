@@ -66,7 +66,9 @@ def test_the_sidecar_is_admitted_as_restricted(kubectl):
     )
 
 
-@pytest.mark.parametrize("values", ["", ",gpu=true,tlsSecret=tls,autoscaling.enabled=false,env.DUPLEXD_STALL_MS=900"])
+@pytest.mark.parametrize(
+    "values", ["", ",gpu=true,tlsSecret=tls,adminTokenSecret=a,autoscaling.enabled=false,env.DUPLEXD_STALL_MS=900"]
+)
 def test_the_chart_and_its_pods_are_admitted_as_restricted(kubectl, values):
     rendered = subprocess.check_output(
         ["helm", "template", "pool", DEPLOY / "chart", f"--set=tokenSecret=token{values}"], text=True

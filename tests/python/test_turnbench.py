@@ -13,20 +13,22 @@ import soxr
 from conftest import BINARY, SAMPLE
 
 SPEECH = [(0.55, 2.22), (3.01, 4.69)]
-SECOND_FROM_S, DURATION_S, RATE = 7, 14.5, 48_000
+SECOND_FROM_S, DURATION_S, RATE = 3, 10.5, 48_000
+CUT_IN = "Floor-taking Competitive Interruption"
 
 
 def conversation(name, labelled=True):
-    """The first speaker says the sample, and then the second does."""
+    """The first speaker says the sample, and the second cuts in with it."""
     speech, rate = soundfile.read(SAMPLE)
     row = {"conversation_id": name, "metadata": {"type": "casual"}}
-    for speaker, start, kind in [(1, 0, "WAV"), (2, SECOND_FROM_S, "FLAC")]:
+    for speaker, start, kind, first in [(1, 0, "WAV", "Normal Turn"), (2, SECOND_FROM_S, "FLAC", CUT_IN)]:
         audio = np.pad(soxr.resample(speech, rate, RATE), (start * RATE, 8 * RATE))[: int(DURATION_S * RATE)]
         soundfile.write(file := io.BytesIO(), audio, RATE, format=kind)
         row[f"speaker_{speaker}_audio"] = {"bytes": file.getvalue(), "path": None}
         for annotator, off in zip("abc", [0, 0.05, 0.9], strict=True):
             marks = [
-                {"start_s": start + a + off, "end_s": start + b, "label": "Normal Turn", "text": ""} for a, b in SPEECH
+                {"start_s": start + a + off, "end_s": start + b, "label": label, "text": ""}
+                for (a, b), label in zip(SPEECH, [first, "Normal Turn"], strict=True)
             ]
             row[f"speaker_{speaker}_annotation_{annotator}"] = marks if labelled else []
     return row
@@ -42,9 +44,11 @@ def evaluate(folder, tables, *options):
 
 @pytest.mark.parametrize("engine", ["interleaved", "dual-head", "projection"])
 def test_each_speaker_is_scored_and_the_predictions_are_valid(tmp_path, engine):
-    done = evaluate(tmp_path, [[conversation("10"), conversation("9")], [conversation("11")]], "--engine", engine)
-    eot = json.loads(done.stdout)["eot"]
-    assert (eot["positives"], eot["negatives"], eot["recall"]) == (6, 6, 1)
+    done = evaluate(
+        tmp_path, [[conversation("10"), conversation("9")], [conversation("11")]], "--engine", engine, "--no-echo"
+    )
+    counts = [(task["positives"], task["negatives"], task["recall"]) for task in json.loads(done.stdout).values()]
+    assert counts == [(6, 6, 1), (3, 0, 1)]
 
     written = json.loads((tmp_path / "predictions.json").read_text())
     assert list(written) == ["schema_version", "predictions"] and written["schema_version"] == 1
@@ -55,7 +59,8 @@ def test_each_speaker_is_scored_and_the_predictions_are_valid(tmp_path, engine):
             assert list(side) == ["eot", "interruption"]
             assert side["eot"][-1] > start + SPEECH[-1][1]
             for times in side.values():
-                assert times == sorted(set(times)) and start + SPEECH[0][0] < times[0] and times[-1] < start + 7.5
+                assert times == sorted(set(times)) and all(start + SPEECH[0][0] < time < start + 7.5 for time in times)
+        assert entry["speaker_2"]["interruption"] and not entry["speaker_1"]["interruption"]
 
 
 def test_a_split_with_no_labels_still_gets_its_predictions(tmp_path):

@@ -39,16 +39,32 @@ fn altered(model: &str, files: &[&str], key: &str, value: u64) -> TempDir {
     folder
 }
 
-fn refusal(model: &Path) -> String {
-    let output = duplexd().args(["run", "--asr", "none", SAMPLE, "--model"]).arg(model).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    stderr(&output)
+fn refusal_of(model: &Path) -> String {
+    refusal(&["run", "--asr", "none", SAMPLE, "--model", model.to_str().unwrap()])
 }
 
 #[test]
 fn the_builtin_model_also_loads_from_its_folder() {
     let options = ["--states", "--asr", "none", SAMPLE];
     assert_eq!(run(&[&["--model", "models/interleaved"], &options[..]].concat()), run(&options));
+}
+
+#[test]
+fn the_other_engines_models_load_from_folders_of_a_format_that_is_known() {
+    let projection = altered("models/projection", &["projection.json", "model.safetensors"], "format_version", 1);
+    fs::copy(in_repository("models/interleaved/model.safetensors"), projection.path().join("encoder.safetensors"))
+        .unwrap();
+    for (engine, folder) in [("dual-head", "models/dual-head"), ("projection", projection.path().to_str().unwrap())] {
+        let options = ["--states", "--engine", engine, SAMPLE];
+        assert_eq!(run(&[&["--model", folder], &options[..]].concat()), run(&options));
+    }
+    let future = tempdir().unwrap();
+    fs::write(future.path().join("projection.json"), r#"{"format_version": 2}"#).unwrap();
+    fs::write(future.path().join("config.json"), r#"{"duplexd": {"format_version": 2}}"#).unwrap();
+    for engine in ["dual-head", "projection"] {
+        let said = refusal(&["run", SAMPLE, "--engine", engine, "--model", future.path().to_str().unwrap()]);
+        assert!(said.contains("version 2, which needs a newer duplexd"), "{said}");
+    }
 }
 
 #[test]
@@ -64,22 +80,22 @@ fn the_released_layout_runs_with_each_source_of_text() {
 #[test]
 fn a_model_that_does_not_fit_is_refused_by_name() {
     let layers = "`llm.base_model.model.model.layers";
-    let missing = refusal(altered(RELEASED, &RELEASED_FILES, "num_hidden_layers", 4).path());
+    let missing = refusal_of(altered(RELEASED, &RELEASED_FILES, "num_hidden_layers", 4).path());
     assert!(missing.contains(&format!("no tensor {layers}.3.input_layernorm.weight`")), "{missing}");
-    let misshapen = refusal(altered(RELEASED, &RELEASED_FILES, "intermediate_size", 161).path());
+    let misshapen = refusal_of(altered(RELEASED, &RELEASED_FILES, "intermediate_size", 161).path());
     assert!(
         misshapen.contains(&format!("{layers}.0.mlp.gate_proj.weight` has shape [160, 64], not [161, 64]")),
         "{misshapen}"
     );
 
-    let future = refusal(altered("models/interleaved", &["duplexd.json"], "format_version", 2).path());
+    let future = refusal_of(altered("models/interleaved", &["duplexd.json"], "format_version", 2).path());
     assert!(future.contains("version 2"), "{future}");
-    assert!(refusal(tempdir().unwrap().path()).contains("neither duplexd.json nor"));
-    assert!(refusal(Path::new("./no/such/folder")).contains("neither a folder nor a Hugging Face id"));
+    assert!(refusal_of(tempdir().unwrap().path()).contains("neither duplexd.json nor"));
+    assert!(refusal_of(Path::new("./no/such/folder")).contains("neither a folder nor a Hugging Face id"));
 
     let cut = altered(RELEASED, &RELEASED_FILES, "unused", 0);
     fs::File::options().write(true).open(cut.path().join(RELEASED_FILES[2])).unwrap().set_len(100_000).unwrap();
-    assert!(refusal(cut.path()).contains("Bilingual.pth"));
+    assert!(refusal_of(cut.path()).contains("Bilingual.pth"));
 }
 
 #[tokio::test]

@@ -51,6 +51,11 @@ spec:
                 secretKeyRef:
                   name: {{ required "tokenSecret must name a Secret with the key `token`" .Values.tokenSecret | quote }}
                   key: token
+            {{- with .Values.adminTokenSecret }}
+            - name: DUPLEXD_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: { name: {{ quote . }}, key: token }
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             - { name: {{ $name | quote }}, value: {{ $value | quote }} }
             {{- end }}

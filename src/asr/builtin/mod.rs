@@ -78,25 +78,23 @@ pub fn pull(settings: &Settings) -> Result<()> {
     maker(settings)?.1(&ModelFiles::new(&settings.asr_model)?)
 }
 
-fn start_workers(crew: Crew) -> Result<Workers<Job>> {
-    Workers::start(Crew { width: 1, max_batch: 1, ..crew }, |jobs: &mut [Job]| {
-        for Job { segment, request, text } in &mut *jobs {
-            *text = Stage::Asr.time(|| segment.lock().expect("a call ends when its ASR panics")(request));
-        }
-        vec![true; jobs.len()]
-    })
+fn transcribe(jobs: &mut [Job]) -> Vec<bool> {
+    for Job { segment, request, text } in &mut *jobs {
+        *text = Stage::Asr.time(|| segment.lock().expect("a call ends when its ASR panics")(request));
+    }
+    vec![true; jobs.len()]
 }
 
 impl Transcriber {
-    pub fn start(settings: &Settings, crew: Crew) -> Result<Self> {
+    /// One for each crew, all with the same model.
+    pub fn start(settings: &Settings, crews: &[Crew]) -> Result<Vec<Self>> {
         let load = || maker(settings)?.0(&ModelFiles::new(&settings.asr_model)?, Arithmetic::choose(settings)?);
         let explain = || format!("cannot load the ASR `{}` (`--asr none` needs no download)", settings.asr_model);
-        Ok(Self { model: load().with_context(explain)?, workers: start_workers(crew)? })
-    }
-
-    /// The same model on other threads.
-    pub fn with_crew(&self, crew: Crew) -> Result<Self> {
-        Ok(Self { model: self.model.clone(), workers: start_workers(crew)? })
+        let model = load().with_context(explain)?;
+        crews
+            .iter()
+            .map(|&crew| Ok(Self { model: model.clone(), workers: Workers::start(crew, transcribe)? }))
+            .collect()
     }
 
     pub fn longest_step(&self) -> Duration {

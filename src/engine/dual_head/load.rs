@@ -21,7 +21,7 @@ pub const FILES: [&str; 3] = ["config.json", "tekken.json", "model.safetensors"]
 const FORMAT_VERSION: u32 = 1;
 /// The turn head has a row for every token, of which only the classes' are used.
 const FIRST_CLASS_ID: usize = 35;
-const CALLS_PER_THREAD: usize = 64;
+const CALLS_PER_THREAD: usize = 32;
 /// A decoder wider than this is worth all the threads, and is deep enough to need int8's finer inputs.
 const SMALL_WIDTH: usize = 512;
 

@@ -112,15 +112,18 @@ fn audio(row: &Row, speaker: u8) -> Result<Arc<[u8]>> {
     }
 }
 
-fn segments(row: &Row, speaker: u8, annotator: char) -> Result<Vec<Segment>> {
-    let name = format!("speaker_{speaker}_annotation_{annotator}");
-    let seconds = |row, name| match *column(row, name) {
+fn seconds(row: &Row, name: &str) -> Option<f64> {
+    match *column(row, name) {
         Field::Double(seconds) => Some(seconds),
         Field::Float(seconds) => Some(seconds.into()),
         _ => None,
-    };
-    let segment = |field| {
-        let &Field::Group(ref row) = field else { return None };
+    }
+}
+
+fn segments(row: &Row, speaker: u8, annotator: char) -> Result<Vec<Segment>> {
+    let name = format!("speaker_{speaker}_annotation_{annotator}");
+    let segment = |field: &Field| {
+        let Field::Group(row) = field else { return None };
         let Field::Str(label) = column(row, "label") else { return None };
         let span = [seconds(row, "start_s")?, seconds(row, "end_s")?];
         span.iter().all(|time| time.is_finite()).then(|| Segment { span, label: label.clone() })

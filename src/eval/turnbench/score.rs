@@ -51,13 +51,12 @@ impl Times {
         times
     }
 
-    /// The floor is taken by starting a turn, or by talking over the agent in one. A turn that only the end of
-    /// its recording ends is not ended.
+    /// A turn that only the end of its recording ends is not ended.
     pub fn add(&mut self, audio_ms: u64, events: &[Event]) {
         for event in events {
             let times = match event.kind() {
                 EventKind::TurnEnded if event.reason() != EndReason::StreamEnd => &mut self.0[0],
-                EventKind::TurnStarted | EventKind::BargeIn => &mut self.0[1],
+                EventKind::BargeIn => &mut self.0[1],
                 _ => continue,
             };
             let seconds = audio_ms as f64 / 1000.0;

@@ -36,8 +36,8 @@ fn explain(status: Status) -> anyhow::Error {
 
 impl Relay {
     /// The audio that is passed on is at 16 kHz, and has had its echo taken out.
-    pub fn new(remote: Remote, config: CallConfig) -> Self {
-        let stereo = config.audio.unwrap_or_default().agent_channel() != AgentChannel::Unspecified;
+    pub fn new(remote: Remote, engine: &str, call: &CallConfig) -> Self {
+        let stereo = call.audio.unwrap_or_default().agent_channel() != AgentChannel::Unspecified;
         let agent_channel = if stereo { AgentChannel::NoEcho } else { AgentChannel::Unspecified }.into();
         let audio =
             Some(AudioFormat { encoding: Encoding::Float32.into(), sample_rate_hz: SAMPLE_RATE, agent_channel });
@@ -50,7 +50,15 @@ impl Relay {
             floor: Floor::default(),
             ahead_ms: 0,
         };
-        relay.send([Input::Config(CallConfig { audio, ..config })]);
+        let (call_id, shadow, context) = Default::default();
+        relay.send([Input::Config(CallConfig {
+            audio,
+            engine: engine.into(),
+            call_id,
+            shadow,
+            context,
+            ..call.clone()
+        })]);
         relay
     }
 
