@@ -61,10 +61,10 @@ class Outputs(NamedTuple):
 class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        config = VoxtralRealtimeConfig(
-            audio_config=dict(ENCODER), text_config=dict(DECODER), attn_implementation="eager"
-        )
-        self.model: Any = VoxtralRealtimeModel(config)
+        config: Any = VoxtralRealtimeConfig(audio_config=dict(ENCODER), text_config=dict(DECODER))
+        model: Any = VoxtralRealtimeModel(config)
+        model.set_attn_implementation("eager")
+        self.model = model
         # Voxtral has none of these biases. Whisper's layers cannot be carried over without them.
         for layer in self.model.audio_tower.layers:
             for linear in (layer.self_attn.k_proj, layer.mlp.gate_proj, layer.mlp.up_proj):

@@ -28,7 +28,7 @@ class Pieces:
 
     def write(self, path: Path) -> None:
         """In the form of Mistral's `tekken.json`, as far as decoding needs."""
-        texts = (self.tokenizer.id_to_token(piece).replace("▁", " ") for piece in range(PIECES))
+        texts = (self.tokenizer.decode([piece]).replace("▁", " ") for piece in range(PIECES))
         tekken = {
             "config": {"default_num_special_tokens": CONTROL_TOKENS},
             "audio": {"streaming_n_left_pad_tokens": LEFT_PAD_FRAMES},

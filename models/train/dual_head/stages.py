@@ -71,7 +71,7 @@ def _turn_losses(out: Outputs, runs: dict[str, Tensor], tune: Tensor, delay: int
 
 
 def _train(network: Network, teacher: Encoder, tape: Tape, turns: bool, steps: int, checkpoint: Path) -> None:
-    """A free head would learn how the training corpora end their sentences. The teacher's cue carries over to others."""
+    """A free head would learn how these corpora end their sentences. The teacher's cue carries over to others."""
     frames = np.arange(len(tape)) if turns else speech_only(tape)
 
     def losses(rng: random.Random) -> dict[str, Tensor]:

@@ -59,7 +59,7 @@ class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.reader = nn.Linear(4 * CUES, SHAPE["hidden_size"])
-        self.model: Any = MistralModel(MistralConfig(vocab_size=3, attn_implementation="eager", **SHAPE))
+        self.model: Any = MistralModel(MistralConfig(vocab_size=3, **SHAPE))
         del self.model.embed_tokens
         self.head = nn.Linear(SHAPE["hidden_size"], CLASSES + 2)
 
