@@ -67,9 +67,9 @@ def make(overlap: Path, speech: Path, work: Path) -> None:
         name = rng.choice(PIPER_VOICES)
         return [_levelled(synthesised(name, text)) for text in rng.sample(SENTENCES, count)]
 
-    def write(path: Path, user: Audio, agent: Audio) -> None:
+    def write(path: Path, user: Audio, agent: Audio, echoes: bool = True) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        heard = user + _echo(agent, rng) + channel.white(len(agent), rng) * 10 ** (-rng.uniform(55, 75) / 20)
+        heard = user + echoes * _echo(agent, rng) + channel.white(len(agent), rng) * 10 ** (-rng.uniform(55, 75) / 20)
         soundfile.write(path, np.stack([heard, agent], 1).clip(-1, 1), RATE)
 
     for index in range(CALLS):
@@ -84,8 +84,10 @@ def make(overlap: Path, speech: Path, work: Path) -> None:
             [turn[a : b + RATE // 20] for turn in turns(4, index) for a, b in find_speech(turn, False)]
         )
         write(work / "over" / name, user, np.resize(talk, len(user)))
+        write(work / "headset" / name, user, np.resize(talk, len(user)), echoes=False)
         labels.append(json.dumps(label | {"file": name, "onset": label["onset"] + lead_s}))
-    (work / "over/labels.jsonl").write_text("\n".join(labels) + "\n")
+    for folder in ("headset", "over"):
+        (work / folder / "labels.jsonl").write_text("\n".join(labels) + "\n")
 
 
 def _cpu_s() -> float:
@@ -101,12 +103,12 @@ def measure(work: Path, options: list[str]) -> dict[str, Any]:
     calls, before = sorted((work / "alone").glob("*.wav")), _cpu_s()
     events = [line["event"] for line in run("run", *calls)]
     cost = 1000 * (_cpu_s() - before) / sum(soundfile.info(call).duration for call in calls)
-    over = run("eval", work / "over")[0]["rows"][-1]
-    alone: dict[str, Any] = {"agent_turns": CALLS * TURNS} | {
-        event: events.count(event) for event in ("barge_in", "turn_started")
-    }
-    alone["cpu_ms_per_audio_s"] = round(cost, 1)
-    return alone | {figure: over.get(figure) for figure in ("recall", "false_rate", "delay_median_ms")}
+    figures: dict[str, Any] = {"agent_turns": CALLS * TURNS, "cpu_ms_per_audio_s": round(cost, 1)}
+    figures |= {event: events.count(event) for event in ("barge_in", "turn_started")}
+    for folder in ("over", "headset"):
+        row = run("eval", work / folder)[0]["rows"][-1]
+        figures[folder] = {name: row.get(name) for name in ("recall", "false_rate", "delay_median_ms")}
+    return figures
 
 
 if __name__ == "__main__":

@@ -3,14 +3,16 @@
 mod chunker;
 mod echo;
 mod file;
+mod levels;
 mod mel;
 mod packets;
 
 use std::ops::RangeInclusive;
 
 pub use chunker::Chunker;
-pub use echo::{AgentVoice, EchoCanceller};
+pub use echo::EchoCanceller;
 pub use file::{AudioFile, Channels};
+pub use levels::AgentVoice;
 pub use mel::{Mel, scale_log_mel};
 pub use packets::{BadSample, PacketDecoder};
 

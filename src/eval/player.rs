@@ -100,7 +100,8 @@ fn send(call: &Sender<CallRequest>, request: impl Into<CallRequest>) -> Result<(
 
 /// The call is as it was, on the engine that `config` names, except where `config` has a setting of its own.
 fn replay(mut recording: Recording, was: CallConfig, config: CallConfig, call: &Sender<CallRequest>) -> Result<()> {
-    let asr = if config.asr() == Asr::Unspecified { was.asr } else { config.asr };
+    // Whether the built-in ASR runs is for the engine to say, since only one that reads text has loaded it.
+    let asr = if config.asr() == Asr::Unspecified && was.asr() != Asr::Builtin { was.asr } else { config.asr };
     let (eagerness, context) = (config.context.unwrap_or_default().eagerness, was.context.unwrap_or_default());
     let context = Some(Context { eagerness: eagerness.or(context.eagerness), ..context });
     let language = if config.language.is_empty() { was.language } else { config.language };

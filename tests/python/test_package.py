@@ -45,19 +45,17 @@ def test_a_call_gets_the_events_of_run(serve):
 def test_a_call_may_choose_its_engine_and_carry_the_agents_channel(serve):
     async def play():
         sidecar = Sidecar(serve("--asr", "none", "--split", "interleaved=1,projection=0").grpc)
-        call, user = (
-            Call(16000, sidecar, engine="projection", agent_channel="no_echo"),
-            np.frombuffer(pcm(SAMPLE), "<i2"),
-        )
+        call = Call(16000, sidecar, engine="projection", agent_channel="no_echo")
+        user = np.frombuffer(pcm(SAMPLE), "<i2")[: 1600 * 16]
         audio = np.stack([user, np.zeros_like(user)], 1).tobytes()
         for at in range(0, len(audio), 642):
             call.send_audio(audio[at : at + 642])
         call.close()
-        return call.audio_ms, len(user) / 16, [decision async for decision in call.decisions()]
+        return call.audio_ms, [decision async for decision in call.decisions()]
 
-    given_ms, length_ms, decisions = asyncio.run(play())
-    assert abs(given_ms - length_ms) < 1 and {decision.engine for decision in decisions} == {"projection"}
-    assert decisions[1600 // 160].state == "nonidle" and decisions[-1].state == "idle"
+    given_ms, decisions = asyncio.run(play())
+    assert given_ms == 1600 and {decision.engine for decision in decisions} == {"projection"}
+    assert [decisions[at].state for at in (0, 9, 10)] == ["idle", "nonidle", "complete"]
 
 
 def test_when_the_sidecar_dies_the_turn_is_closed_and_the_call_goes_on_with_its_context(serve):

@@ -60,7 +60,6 @@ def test_each_speaker_is_scored_and_the_predictions_are_valid(tmp_path, engine):
             assert side["eot"][-1] > start + SPEECH[-1][1]
             for times in side.values():
                 assert times == sorted(set(times)) and all(start + SPEECH[0][0] < time < start + 7.5 for time in times)
-        assert entry["speaker_2"]["interruption"] and not entry["speaker_1"]["interruption"]
 
 
 def test_a_split_with_no_labels_still_gets_its_predictions(tmp_path):

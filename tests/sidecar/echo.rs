@@ -47,6 +47,24 @@ fn echo_stops_no_engine_and_a_user_over_it_stops_each() {
     }
 }
 
+#[test]
+fn a_quiet_user_with_a_headset_is_heard_from_the_agents_first_turn() {
+    let (agent, folder, mut rng) = (samples(SAMPLE), tempdir().unwrap(), fastrand::Rng::with_seed(2));
+    let mut user: Vec<i16> = agent.iter().map(|_| rng.i16(-4..=4)).collect();
+    user[16 * 1200..]
+        .iter_mut()
+        .zip(samples("tests/fixtures/speech/stop.wav"))
+        .for_each(|(heard, said)| *heard += said / 4);
+    let file = write_wav(&folder.path().join("headset.wav"), 16_000, 2, stereo(&user, &agent));
+    let barge_in_ms = |options: &[&str]| {
+        let lines = run(&[&["--agent-channel=1", &file], options].concat());
+        lines.iter().find(|line| line["event"] == "barge_in").expect("the agent is stopped")["audio_ms"]
+            .as_u64()
+            .unwrap()
+    };
+    assert!(barge_in_ms(&[]).abs_diff(barge_in_ms(&["--no-echo"])) <= 160);
+}
+
 #[tokio::test]
 async fn the_agent_is_heard_and_not_declared_however_the_packets_break() {
     let ((agent, echo), folder, server) = (agent_and_echo(), tempdir().unwrap(), Server::without_asr().await);

@@ -44,6 +44,17 @@ async fn a_live_call_replays_exactly_with_its_stall_and_its_servers_eagerness() 
     }
 }
 
+#[tokio::test]
+async fn a_call_that_had_whisper_replays_on_an_engine_that_has_none() {
+    let folder = tempdir().unwrap();
+    let server = Server::start(&["--asr=whisper", "--record", folder.path().to_str().unwrap()]).await;
+    let decisions = server.call(config("a", Asr::Unspecified), packets(&pcm(SAMPLE), 640)).await;
+    let path = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(without("file", run(&["--states", path.to_str().unwrap()])), lines_of(&decisions));
+    let on_projection = |file| without("file", run(&["--engine=projection", file]));
+    assert_eq!(on_projection(path.to_str().unwrap()), on_projection(SAMPLE));
+}
+
 #[test]
 fn a_recording_of_format_1_still_opens() {
     let lines = run(&["--engine=projection", "tests/fixtures/format-1.duplexd"]);

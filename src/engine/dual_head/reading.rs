@@ -84,7 +84,7 @@ impl Reading {
                 ..Scores::default()
             }
         } else {
-            Scores { idle: 1.0, end_of_turn: 1.0, voice: self.voice, ..Scores::default() }
+            Scores { idle: 1.0, voice: self.voice, ..Scores::default() }
         };
         let words = std::mem::take(&mut self.words).trim().into();
         Observation { audio_ms, scores, words, wants_text: false }
