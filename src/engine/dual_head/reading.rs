@@ -10,7 +10,7 @@ use crate::{proto::Scores, turn::Observation};
 pub const RELEASED_GAP_FRAMES: usize = 5;
 /// The head does not judge silence. These add what a pause's length tells, as the interleaved model's labels do.
 const END_LOG_ODDS_PER_S: f32 = 2.2;
-const END_LOG_ODDS: f32 = -0.25;
+const END_LOG_ODDS: f32 = -0.4;
 /// The most that a class counts for, so that a head that is sure still lets a long pause end the turn.
 const MAX_LOG_ODDS: f32 = 6.0;
 /// After this long, a pause is only silence.
