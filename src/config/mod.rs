@@ -90,7 +90,7 @@ pub struct Settings {
     #[arg(long, env = "DUPLEXD_DELAY_MS")]
     pub delay_ms: Option<u64>,
 
-    /// Where the words come from, unless a call chooses [default: whisper for the interleaved engine, or none]
+    /// Where the words come from, unless a call chooses [default: whisper where there is an interleaved engine, or none]
     #[arg(long, env = "DUPLEXD_ASR")]
     pub asr: Option<AsrKind>,
 

@@ -45,6 +45,8 @@ pub struct EngineInfo {
     pub calls_per_thread: Option<usize>,
     /// How long after it is said the engine may still be writing a word.
     pub lag_ms: u64,
+    /// It writes words that are fit for a backend to answer.
+    pub transcribes: bool,
 }
 
 /// An engine's state for one call.

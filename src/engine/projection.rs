@@ -85,6 +85,7 @@ impl Projection {
                 languages: vec!["en".into()],
                 calls_per_thread: Some(CALLS_PER_THREAD),
                 lag_ms: 0,
+                transcribes: false,
             },
             encoder: Encoder::Streaming(encoder.into()),
             silence: config.silence,

@@ -147,7 +147,8 @@ impl Engines {
 
     /// `asr` is the server's own setting.
     pub fn describe(&self, asr: Asr) -> Description {
-        let default_asr = if asr == Asr::Unspecified { self.all[0].asr(asr) } else { asr }.into();
+        let default_asr =
+            if asr == Asr::Unspecified { self.all[0].asr(asr, !self.transcribers.is_empty()) } else { asr }.into();
         Description { default_asr, engines: self.names(), ..self.all[0].describe() }
     }
 
@@ -159,7 +160,8 @@ impl Engines {
     /// A lane that takes `call` over from where it stands, if there is room.
     pub fn open(&self, engine: &Named, duty: Duty, call: &CallConfig, standing: &Standing) -> Result<Lane, CallError> {
         engine.check_language(&call.language)?;
-        let recognizer = (engine.asr(call.asr()) == Asr::Builtin).then(|| self.recognizer(duty, call)).transpose()?;
+        let asr = engine.asr(call.asr(), duty == Duty::Decide && !self.transcribers.is_empty());
+        let recognizer = (asr == Asr::Builtin).then(|| self.recognizer(duty, call)).transpose()?;
         let asr_place = recognizer.as_ref().map(|_| self.asr_places.take(duty)).transpose()?;
         let place = engine.places.take(duty)?;
         let is_fallback = self.fallback.as_ref().is_some_and(|fallback| fallback.name == engine.name);
@@ -172,7 +174,8 @@ impl Engines {
     /// It takes no place and has no deadline, since late decisions and late words are better than none.
     pub fn open_fallback(&self, call: &CallConfig, standing: &Standing) -> Option<Lane> {
         let engine = self.fallback.as_ref()?;
-        let recognizer = (engine.asr(call.asr()) == Asr::Builtin).then(|| self.recognizer(Duty::Decide, call).ok());
+        let recognizer =
+            (engine.asr(call.asr(), true) == Asr::Builtin).then(|| self.recognizer(Duty::Decide, call).ok());
         Some(engine.lane(Duty::Decide, call, standing, recognizer.flatten(), Duration::MAX))
     }
 }

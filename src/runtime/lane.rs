@@ -31,7 +31,7 @@ const ENDING_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub enum Order {
     Decide(Arc<Chunk>),
-    /// It has no answer if no turn is open.
+    /// Its answer is empty if no turn is open.
     End(Arc<Ending>),
 }
 

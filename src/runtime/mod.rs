@@ -40,7 +40,7 @@ use tokio_stream::{Stream, StreamExt};
 
 use self::{
     call::Call,
-    echo::Echo,
+    echo::Cancellers,
     engines::Engines,
     intake::Intake,
     lane::Lane,
@@ -59,7 +59,6 @@ use crate::{
         AgentChannel, Asr, CallConfig, CallRequest, Decision, Description, Routes, SetRoutesRequest, SubscribeRequest,
         SwitchRequest, call_request::Input,
     },
-    workers::Workers,
 };
 
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -123,7 +122,7 @@ impl Shared {
 pub struct Runtime {
     settings: Settings,
     shared: Arc<Shared>,
-    echo_workers: Workers<echo::Job>,
+    cancellers: Cancellers,
     record: Option<PathBuf>,
 }
 
@@ -142,7 +141,7 @@ impl Runtime {
         let (switchboard, stall) = (Switchboard::new(max_calls).into(), Duration::from_millis(settings.stall_ms));
         Ok(Self {
             shared: Shared { engines, router, switchboard, phase, stall }.into(),
-            echo_workers: echo::start_workers(settings.threads(), max_calls)?,
+            cancellers: Cancellers::start(&settings)?,
             settings,
             record,
         })
@@ -229,7 +228,7 @@ impl Runtime {
         let (decider, shadow) = self.route(&config)?;
         Ok(Call {
             shared: self.shared.clone(),
-            echo: (format.agent_channel() == AgentChannel::CancelEcho).then(|| Echo::new(self.echo_workers.clone())),
+            echo: (format.agent_channel() == AgentChannel::CancelEcho).then(|| self.cancellers.open()).transpose()?,
             recorder: self.record.as_deref().map(Recorder::start),
             standing: Standing::default(),
             conduct: Default::default(),

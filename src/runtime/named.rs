@@ -104,10 +104,14 @@ impl Named {
     }
 
     /// Where the words come from on a call that asks for `asr`. Another duplexd sees to its own.
-    pub fn asr(&self, asr: Asr) -> Asr {
+    ///
+    /// A backend that gets the built-in ASR's words from one engine relies on them from all. So where that ASR is
+    /// `at_hand`, an engine with no fit words of its own has it too.
+    pub fn asr(&self, asr: Asr, at_hand: bool) -> Asr {
         match (&self.backend, asr) {
             (Backend::Sidecar(..), Asr::Builtin) => Asr::None,
             (_, Asr::Unspecified) if self.reads_text => Asr::Builtin,
+            (Backend::Local(engine, _), Asr::Unspecified) if at_hand && !engine.info().transcribes => Asr::Builtin,
             (_, Asr::Unspecified) => Asr::None,
             _ => asr,
         }
@@ -151,7 +155,7 @@ impl Named {
         let remote = Patience { live: timeout, otherwise: if call.recorded { RECORDED_WAIT } else { timeout } };
         match &self.backend {
             Backend::Local(model, batchers) => {
-                let asr = if reads_text { self.asr(call.asr()) } else { Asr::None };
+                let asr = if reads_text { self.asr(call.asr(), own_asr) } else { Asr::None };
                 let session = Some(model.clone().open(asr, &language(&call.language)));
                 let observer = Batched { batcher: batchers[duty as usize].clone(), session };
                 // Here, work that is not live may wait any time for a thread.

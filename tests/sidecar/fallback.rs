@@ -54,7 +54,11 @@ async fn the_builtin_engine_takes_over_in_mid_turn_with_all_its_words() {
         decisions.extend(call.play(&audio[10 * CHUNK_BYTES..12 * CHUNK_BYTES]).await);
         pool.signal(signal);
         say(&call, "a table for");
-        decisions.extend(call.play(&audio[12 * CHUNK_BYTES..]).await);
+        for chunk in audio[12 * CHUNK_BYTES..].chunks_exact(CHUNK_BYTES) {
+            decisions.extend(call.play(chunk).await);
+            // A live call's turn waits for Whisper only so many chunks.
+            sleep(Duration::from_millis(if asr == Asr::Client { 0 } else { 160 })).await;
+        }
         let (rest, error) = call.finish().await;
         decisions.extend(rest);
         assert!(error.is_none(), "{error:?}");

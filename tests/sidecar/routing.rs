@@ -48,6 +48,16 @@ async fn a_split_is_sticky_across_servers_and_changes_with_no_restart() {
 }
 
 #[tokio::test]
+async fn a_backend_that_relies_on_whisper_gets_its_words_from_every_engine() {
+    let server = Server::start(&["--split=interleaved=1,dual-head=1,projection=1"]).await;
+    for engine in ["dual-head", "projection"] {
+        let config = CallConfig { engine: engine.into(), ..config("a", Asr::Unspecified) };
+        let decisions = server.call(config, packets(&pcm(SAMPLE), 640)).await;
+        assert!(events(&decisions, EventKind::TurnEnded)[0].transcript().contains("reserve a table"), "{engine}");
+    }
+}
+
+#[tokio::test]
 async fn routing_needs_a_token_of_its_own() {
     let guarded = Server::start(&["--asr=none", "--token=sesame", "--admin-token=root"]).await;
     for (server, token) in [(&guarded, "sesame"), (&guarded, ""), (&Server::without_asr().await, "")] {
@@ -84,8 +94,15 @@ async fn a_call_is_switched_only_once_its_turn_has_ended() {
 #[tokio::test]
 async fn a_shadow_changes_nothing_and_is_counted() {
     let never = "--engines={never={engine='projection',policy={eot_p_off=0}}}";
-    let server =
-        Server::start(&["--asr=none", "--shadow=never", "--turn-timeout-ms=9000", "--stall-ms=600000", never]).await;
+    let server = Server::start(&[
+        "--asr=none",
+        "--shadow=never",
+        "--turn-timeout-ms=9000",
+        "--stall-ms=600000",
+        "--engine-timeout-ms=30000",
+        never,
+    ])
+    .await;
     let audio = [pcm(SAMPLE), vec![0; 2000 * BYTES_PER_MS]].concat();
     let alone = server.call(config("a", Asr::None), packets(&audio, CHUNK_BYTES)).await;
     let mut call = server.open(CallConfig { shadow: "never".into(), ..live("a", Asr::None) }).await;
@@ -127,8 +144,15 @@ async fn a_shadow_is_shed_when_it_hangs_or_the_server_fills() {
     let frozen = Server::without_asr().await;
     frozen.signal("STOP");
     let engines = format!("--engines={{far={{url='http://{}'}}}}", frozen.grpc);
-    let server =
-        Server::start(&["--asr=none", "--shadow=far", "--engine-timeout-ms=30000", "--max-calls=5", &engines]).await;
+    let server = Server::start(&[
+        "--asr=none",
+        "--shadow=far",
+        "--engine-timeout-ms=30000",
+        "--stall-ms=600000",
+        "--max-calls=5",
+        &engines,
+    ])
+    .await;
     let shed = async || server.metric(r#"duplexd_engine_shadows_shed_total{engine="far"}"#).await;
     let mut first = server.open(live("first", Asr::None)).await;
     assert_eq!(first.play(&pcm(SAMPLE)).await.len(), pcm(SAMPLE).len() / CHUNK_BYTES);

@@ -35,6 +35,7 @@ def write(network: Network, pieces: Pieces, folder: Path) -> None:
             "delay_frames": {"start": min(DELAYS), "end": max(DELAYS)},
             "mel_floor": MEL_FLOOR,
             "gap_frames": 0,
+            "transcribes": False,
         },
     }
     folder.mkdir(parents=True, exist_ok=True)

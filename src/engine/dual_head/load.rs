@@ -21,7 +21,7 @@ pub const FILES: [&str; 3] = ["config.json", "tekken.json", "model.safetensors"]
 const FORMAT_VERSION: u32 = 1;
 /// The turn head has a row for every token, of which only the classes' are used.
 const FIRST_CLASS_ID: usize = 35;
-const CALLS_PER_THREAD: usize = 32;
+const CALLS_PER_THREAD: usize = 64;
 /// A decoder wider than this is worth all the threads, and is deep enough to need int8's finer inputs.
 const SMALL_WIDTH: usize = 512;
 
@@ -55,12 +55,19 @@ struct Training {
     delay_frames: RangeInclusive<usize>,
     mel_floor: f32,
     gap_frames: usize,
+    transcribes: bool,
 }
 
 impl Default for Training {
     fn default() -> Self {
         let languages = vec!["en".into(), "zh".into()];
-        Self { languages, delay_frames: RELEASED_DELAY_FRAMES, mel_floor: -6.5, gap_frames: RELEASED_GAP_FRAMES }
+        Self {
+            languages,
+            delay_frames: RELEASED_DELAY_FRAMES,
+            mel_floor: -6.5,
+            gap_frames: RELEASED_GAP_FRAMES,
+            transcribes: true,
+        }
     }
 }
 
@@ -139,6 +146,7 @@ impl DualHead {
                 languages: training.languages,
                 calls_per_thread: (width <= SMALL_WIDTH).then_some(CALLS_PER_THREAD),
                 lag_ms: delay as u64 * FRAME_MS,
+                transcribes: training.transcribes,
             },
             stem: Stem::load(&tower.at("embedder"), audio.num_mel_bins, heard)?,
             mel: Mel::new(audio.num_mel_bins),

@@ -179,5 +179,5 @@ fn builtin_tokenizer() -> Result<Tokenizer> {
 fn info(model: &str, weights: &Weights, languages: Vec<String>, wide: bool) -> EngineInfo {
     let calls_per_thread = (!wide).then_some(CALLS_PER_THREAD);
     let (model, arithmetic) = (model.into(), weights.arithmetic.clone());
-    EngineInfo { model, arithmetic, languages, calls_per_thread, lag_ms: 0 }
+    EngineInfo { model, arithmetic, languages, calls_per_thread, lag_ms: 0, transcribes: false }
 }
