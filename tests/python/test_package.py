@@ -79,6 +79,27 @@ def test_when_the_sidecar_dies_the_turn_is_closed_and_the_call_goes_on_with_its_
     assert found[2].reason == "stream_end" and abs(found[3].onset_ms - found[0].onset_ms - 11_600) <= 160
 
 
+@pytest.mark.parametrize(
+    "token, first_sample, code", [("wrong", 0, "UNAUTHENTICATED"), ("sesame", np.nan, "INVALID_ARGUMENT")]
+)
+def test_an_error_keeps_its_cause_when_it_arrives_during_a_write(serve, token, first_sample, code):
+    sidecar = Sidecar(serve("--asr", "none", "--token", "sesame").grpc, token)
+
+    async def refusal():
+        call = Call(16000, sidecar, encoding="float32")
+        for sample in [first_sample, *[0] * 1000]:
+            call.send_audio(np.float32(sample).tobytes())
+        call.close()
+        with pytest.raises(grpc.aio.AioRpcError) as raised:
+            await anext(call.events())
+        return raised.value.code().name
+
+    async def refusals():
+        return {found for _ in range(10) for found in await asyncio.gather(*(refusal() for _ in range(10)))}
+
+    assert asyncio.run(refusals()) == {code}
+
+
 def test_tls_and_a_token_guard_every_interface(serve, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()

@@ -11,6 +11,7 @@ import grpc
 
 from .messages import WIRE, Decision, Event
 from .sidecar import Sidecar
+from .status import Status
 
 Encoding = Literal["pcm16", "float32", "mulaw", "alaw"]
 Asr = Literal["client", "builtin", "none"]
@@ -138,7 +139,7 @@ class Call:
         async with self._sidecar.channel() as channel:
             method = channel.stream_stream("/duplex.v1.Duplex/Call", request.SerializeToString, decision.FromString)
             stream = method(metadata=self._sidecar.metadata())
-            config, start_ms = request(config=self._config), 0
+            status, config, start_ms = Status(stream), request(config=self._config), 0
 
             async def write() -> None:
                 nonlocal start_ms
@@ -153,6 +154,8 @@ class Call:
             try:
                 async for message in stream:
                     yield Decision.read(message, start_ms)
+            except grpc.aio.AioRpcError as error:
+                raise await status.cause(error) from None
             finally:
                 # Whatever stopped the writer is the stream's own failure, which the reader has raised.
                 self._connected = False
