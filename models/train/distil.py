@@ -12,7 +12,7 @@ from transformers import WhisperModel
 from . import tune
 from .calls import Caller, Phrase
 from .encoder import CHUNK_FRAMES, FIRST_SOUND, LAYERS, TUNE, VECTOR_S, VOICE, WINDOW_FRAMES, Encoder, labels
-from .loop import fit, kept
+from .loop import by_prefix, fit, kept
 from .mel import CHUNK_SAMPLES, LEAD_FRAMES, log_mel
 from .utterance import RATE
 
@@ -144,10 +144,6 @@ def train(caller: Caller, steps: int, checkpoint: Path) -> Encoder:
     mel, _, ended = _batch(caller, random.Random(0))
     _copy_attention(pupil.encoder, teacher, [_window(mel[row], phrase) for row, phrase in ended])
     rates = {"encoder.distance_bias": 1e-2, "encoder.layers": 3e-4, "encoder.conv": 2e-4, "": 1.5e-3}
-    groups = [
-        {"params": [parameter], "lr": next(rate for prefix, rate in rates.items() if name.startswith(prefix))}
-        for name, parameter in pupil.named_parameters()
-    ]
-    fit(pupil, losses, groups, steps, checkpoint)
+    fit(pupil, losses, by_prefix(pupil, rates), steps, checkpoint)
     tune.install(pupil.encoder, *kept(checkpoint.with_name("tune"), lambda: tune.probe_encoder(pupil.encoder, caller)))
     return pupil.encoder

@@ -38,6 +38,14 @@ def autocast() -> torch.autocast:
     return torch.autocast(torch.get_default_device().type, torch.bfloat16, fast_dtype() == torch.bfloat16)
 
 
+def by_prefix(model: nn.Module, rates: dict[str, float]) -> list[dict[str, Any]]:
+    """Groups for `fit`, in which a parameter has the rate of the first prefix that its name starts with."""
+    return [
+        {"params": [parameter], "lr": next(rate for prefix, rate in rates.items() if name.startswith(prefix))}
+        for name, parameter in model.named_parameters()
+    ]
+
+
 def fit(
     model: nn.Module,
     losses: Callable[[random.Random], dict[str, Tensor]],

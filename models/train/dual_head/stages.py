@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..encoder import TUNE, Encoder
-from ..loop import fit
+from ..loop import by_prefix, fit
 from ..mel import LEAD_FRAMES
 from ..tune import DECAYS
 from .network import DEFAULT_DELAY, Network, Outputs
@@ -92,11 +92,7 @@ def _train(network: Network, teacher: Encoder, tape: Tape, turns: bool, steps: i
         return terms | (_turn_losses(out, runs, tune, delay) if turns else {})
 
     rates = {"model.audio_tower": 4e-4, "model.multi_modal": 3e-4, "model.language_model.embed": 3e-3, "": 1e-3}
-    groups = [
-        {"params": [parameter], "lr": next(rate for prefix, rate in rates.items() if name.startswith(prefix))}
-        for name, parameter in network.named_parameters()
-    ]
-    fit(network, losses, groups, steps, checkpoint)
+    fit(network, losses, by_prefix(network, rates), steps, checkpoint)
 
 
 def train(tape: Tape, teacher: Encoder, asr_steps: int, joint_steps: int, work: Path) -> Network:
