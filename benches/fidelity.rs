@@ -6,7 +6,7 @@ use std::{env, fs, path::Path};
 
 use anyhow::{Result, ensure};
 use duplexd::{
-    audio::{AudioFile, Chunker, Mel, SAMPLE_RATE},
+    audio::{AudioFile, CHUNK_SAMPLES, Mel, SAMPLE_RATE},
     hub::ModelFiles,
     nn::{
         Arithmetic, Codebook, Family, Matrix, Table, Transformer, TransformerConfig, Weights, argmax,
@@ -78,12 +78,7 @@ fn main() -> Result<()> {
 
     let mut audio = Vec::new();
     for path in &arguments[1..] {
-        let mut file = AudioFile::open(Path::new(path))?;
-        let mut chunker = Chunker::new(file.sample_rate());
-        while let Some(samples) = file.read()? {
-            chunker.push(&samples);
-        }
-        audio.extend(std::iter::from_fn(|| chunker.next_chunk()).flatten());
+        audio.extend(AudioFile::open(Path::new(path))?.into_samples()?.as_chunks::<CHUNK_SAMPLES>().0.as_flattened());
     }
     // The codebook is drawn from the first half of the audio, and the second half is coded.
     let (drawn, coded) = audio.split_at(audio.len() / 2);

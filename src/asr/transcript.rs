@@ -13,12 +13,19 @@ pub struct TurnText {
 
 impl TurnText {
     pub fn apply(&mut self, result: &Transcript) {
-        let start = word_starts(&result.text).nth(self.earlier_words).unwrap_or(result.text.len());
-        self.interim = result.text[start..].into();
+        self.interim = self.trim(result).into();
         if result.is_final {
             append(&mut self.settled, &std::mem::take(&mut self.interim));
+        }
+    }
+
+    /// The ASR's next result, without the words that were said before this turn.
+    pub fn trim<'a>(&mut self, result: &'a Transcript) -> &'a str {
+        let start = word_starts(&result.text).nth(self.earlier_words).unwrap_or(result.text.len());
+        if result.is_final {
             self.earlier_words = 0;
         }
+        &result.text[start..]
     }
 
     /// Adds words that an engine wrote, which it will not revise.

@@ -57,6 +57,12 @@ impl Chunker {
         Some(resampler.process(&input, None).expect("the input is as long as was asked").take_data())
     }
 
+    /// Takes these samples, and returns all the chunks that are then complete.
+    pub fn convert(&mut self, samples: &[f32]) -> Vec<f32> {
+        self.push(samples);
+        std::iter::from_fn(|| self.next_chunk()).flatten().collect()
+    }
+
     /// Ends the input, and returns what is left of it after the last whole chunk.
     pub fn finish(&mut self) -> Vec<f32> {
         let (left, consumed) = (self.waiting.len(), self.consumed);

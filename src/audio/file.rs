@@ -18,30 +18,16 @@ const SLACK_S: f64 = 0.1;
 /// The longest Opus packet, of 120 ms.
 const MAX_OPUS_SAMPLES: usize = 5760;
 
-/// Which of a file's channels are mixed down, counting from 0.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Channels {
-    #[default]
-    All,
-    Only(usize),
-    AllBut(usize),
-}
-
-impl Channels {
-    fn mix(self, samples: &[f32], count: usize) -> Result<Vec<f32>> {
-        if let Self::Only(channel) | Self::AllBut(channel) = self {
-            ensure!(count > 1, "the file has one channel, so the agent cannot have its own");
-            ensure!(channel < count, "the file has no channel {channel}: its {count} are counted from 0");
-        }
-        let mix = |frame: &[f32]| match self {
-            Self::All => frame.iter().sum::<f32>() / count as f32,
-            Self::Only(channel) => frame[channel],
-            Self::AllBut(channel) => {
-                frame[..channel].iter().chain(&frame[channel + 1..]).sum::<f32>() / (count - 1) as f32
-            }
-        };
-        Ok(samples.chunks_exact(count).map(mix).collect())
-    }
+/// The mean of the user's channels, and then any agent's channel. `count` channels take turns in the samples.
+fn mix(samples: &[f32], count: usize, agent: Option<usize>) -> Result<Vec<Vec<f32>>> {
+    let frames = samples.chunks_exact(count);
+    let Some(agent) = agent else {
+        return Ok(vec![frames.map(|frame| frame.iter().sum::<f32>() / count as f32).collect()]);
+    };
+    ensure!(count > 1, "the file has one channel, so the agent cannot have its own");
+    ensure!(agent < count, "the file has no channel {agent}: its {count} are counted from 0");
+    let user = |frame: &[f32]| frame[..agent].iter().chain(&frame[agent + 1..]).sum::<f32>() / (count - 1) as f32;
+    Ok(vec![frames.clone().map(user).collect(), frames.map(|frame| frame[agent]).collect()])
 }
 
 enum Decoder {
@@ -70,17 +56,17 @@ impl Decoder {
     }
 }
 
-/// Mono samples at a rate that a call may declare.
+/// One side of a call or both, at a rate that a call may declare.
 pub struct AudioFile {
     format: Box<dyn FormatReader>,
     decoder: Decoder,
-    channels: Channels,
+    agent_channel: Option<usize>,
     track: u32,
     stored_rate: u32,
     promised_frames: Option<u64>,
     read_frames: u64,
     /// For a rate outside [`CALL_RATES`].
-    converter: Option<Chunker>,
+    converters: Option<[Chunker; 2]>,
     finished: bool,
 }
 
@@ -114,35 +100,52 @@ impl AudioFile {
         };
         Ok(Self {
             decoder,
-            channels: Channels::All,
+            agent_channel: None,
             track: track.id,
             stored_rate: rate,
             promised_frames: track.num_frames,
             read_frames: 0,
-            converter: (!CALL_RATES.contains(&rate)).then(|| Chunker::new(rate)),
+            converters: (!CALL_RATES.contains(&rate)).then(|| [rate; 2].map(Chunker::new)),
             finished: false,
             format,
         })
     }
 
-    pub fn of(self, channels: Channels) -> Self {
-        Self { channels, ..self }
+    /// That channel, counting from 0, becomes a second side.
+    pub fn with_agent(self, agent_channel: Option<usize>) -> Self {
+        Self { agent_channel, ..self }
+    }
+
+    pub fn sides(&self) -> usize {
+        1 + usize::from(self.agent_channel.is_some())
     }
 
     pub fn sample_rate(&self) -> u32 {
-        if self.converter.is_some() { SAMPLE_RATE } else { self.stored_rate }
+        if self.converters.is_some() { SAMPLE_RATE } else { self.stored_rate }
     }
 
-    /// The next few samples, or `None` at the end.
-    pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
-        let stored = self.read_stored()?;
-        let Some(converter) = &mut self.converter else { return Ok(stored) };
-        let Some(stored) = stored else { return Ok(Some(converter.finish()).filter(|rest| !rest.is_empty())) };
-        converter.push(&stored);
-        Ok(Some(std::iter::from_fn(|| converter.next_chunk()).flatten().collect()))
+    /// All of the user's side, at 16 kHz.
+    pub fn into_samples(mut self) -> Result<Vec<f32>> {
+        let (mut chunker, mut samples) = (Chunker::new(self.stored_rate), Vec::new());
+        while let Some(sides) = self.read_stored()? {
+            samples.extend(chunker.convert(&sides[0]));
+        }
+        samples.extend(chunker.finish());
+        Ok(samples)
     }
 
-    fn read_stored(&mut self) -> Result<Option<Vec<f32>>> {
+    /// The next few samples of each side, or `None` at the end.
+    pub fn read(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
+        let (stored, sides) = (self.read_stored()?, self.sides());
+        let Some(converters) = &mut self.converters else { return Ok(stored) };
+        Ok(match stored {
+            Some(stored) => Some(converters.iter_mut().zip(stored).map(|(one, side)| one.convert(&side)).collect()),
+            None => Some(Vec::from_iter(converters[..sides].iter_mut().map(Chunker::finish)))
+                .filter(|rest| !rest[0].is_empty()),
+        })
+    }
+
+    fn read_stored(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
         let seconds = |frames: u64| frames as f64 / f64::from(self.stored_rate);
         let read_s = seconds(self.read_frames);
         let damaged = || format!("the file is damaged after {read_s:.2} s");
@@ -150,9 +153,9 @@ impl AudioFile {
             match self.format.next_packet() {
                 Ok(Some(packet)) if packet.track_id == self.track => {
                     let (samples, count) = self.decoder.decode(&packet).with_context(damaged)?;
-                    let samples = self.channels.mix(&samples, count)?;
-                    self.read_frames += samples.len() as u64;
-                    return Ok(Some(samples));
+                    let sides = mix(&samples, count, self.agent_channel)?;
+                    self.read_frames += sides[0].len() as u64;
+                    return Ok(Some(sides));
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => self.finished = true,

@@ -11,10 +11,10 @@ use std::ops::RangeInclusive;
 
 pub use chunker::Chunker;
 pub use echo::EchoCanceller;
-pub use file::{AudioFile, Channels};
+pub use file::AudioFile;
 pub use levels::AgentVoice;
 pub use mel::{Mel, scale_log_mel};
-pub use packets::{BadSample, PacketDecoder};
+pub use packets::{BadSample, PacketDecoder, encode_pcm16};
 
 /// The rate that the models hear.
 pub const SAMPLE_RATE: u32 = 16_000;

@@ -12,6 +12,10 @@ pub struct BadSample {
     value: f32,
 }
 
+pub fn encode_pcm16(samples: &[f32]) -> Vec<u8> {
+    samples.iter().flat_map(|x| ((x * 32768.0) as i16).to_le_bytes()).collect()
+}
+
 /// Turns a stream of bytes into samples, wherever the packets happen to break.
 pub struct PacketDecoder {
     sample_bytes: usize,

@@ -1,16 +1,13 @@
 //! Measures speed and memory on this machine.
 
-use std::{
-    io::{Write, stdout},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{io::Write, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
+use super::output::stdout;
 use crate::{
     config::Settings,
     eval::bench::{Figures, Load, Recording, Sidecar, measure_cost, read_recordings, time_released_shape},

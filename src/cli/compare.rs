@@ -1,12 +1,6 @@
 //! Plays recordings on two engines, and says how they differ.
 
-use std::{
-    fs,
-    io::{Write, stdout},
-    path::PathBuf,
-    pin::pin,
-    process::ExitCode,
-};
+use std::{fs, io::Write, path::PathBuf, pin::pin, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -15,7 +9,7 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-use super::Playback;
+use super::{Playback, output::stdout};
 use crate::{
     config::{BUILTIN, Settings},
     eval::{

@@ -1,11 +1,6 @@
 //! Scores a folder of labelled clips.
 
-use std::{
-    fs,
-    io::{Write, stdout},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{fs, io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -13,7 +8,7 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-use super::Playback;
+use super::{Playback, output::stdout};
 use crate::eval::{Figure, Report, STATES, draw_curve, read_set, turnbench};
 
 const CURVE_EAGERNESS: [f32; 7] = [0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0];

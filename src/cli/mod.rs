@@ -4,6 +4,7 @@ mod bench;
 mod compare;
 mod config_file;
 mod eval;
+mod output;
 mod pull;
 mod route;
 mod run;

@@ -1,18 +1,15 @@
 //! Shows and changes which engines a running sidecar's calls get.
 
-use std::{
-    collections::BTreeMap,
-    io::{Write, stdout},
-};
+use std::{collections::BTreeMap, io::Write};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
-use tonic::Status;
 
+use super::output::stdout;
 use crate::{
     config::{Settings, parse_split},
     proto::{SetRoutesRequest, SwitchRequest},
-    runtime::Remote,
+    runtime::{Remote, explain},
 };
 
 #[derive(Args)]
@@ -49,7 +46,6 @@ impl Route {
     pub async fn execute(self) -> Result<()> {
         let token = self.settings.admin_token.as_ref().context("routing needs the server's DUPLEXD_ADMIN_TOKEN")?;
         let mut client = Remote::new(&self.server, Some(token), self.settings.tls_ca.as_deref())?.routing().await?;
-        let explain = |status: Status| anyhow!("{}", status.message());
         let split = self.split.unwrap_or_default().into_iter().collect();
         let shadow = self.shadow.map(|name| if name == "none" { String::new() } else { name });
         let routes = client.set_routes(SetRoutesRequest { split, shadow }).await.map_err(explain)?.into_inner();

@@ -117,7 +117,7 @@ impl Tune {
         kind: EngineKind,
         conversations: impl Iterator<Item = Result<Conversation>>,
     ) -> Result<Vec<(Cached, [Task; 2])>> {
-        let has_text = kind == EngineKind::Interleaved && self.asr() != Some(AsrKind::None);
+        let has_text = kind.reads_text() && self.asr() != Some(AsrKind::None);
         let eagerness = self.playback.settings.eagerness();
         let situation = Situation { agent_speaking: false, eagerness, has_text, text_pending: false };
         let (replay, mut sides) = (self.playback.open().await?, Vec::new());

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Write, stdout},
+    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -11,6 +11,7 @@ use indicatif::ProgressBar;
 use serde_json::Value;
 use tabwriter::TabWriter;
 
+use super::output::stdout;
 use crate::eval::{
     Replay,
     turnbench::{self, TASKS, Tally},

@@ -19,6 +19,13 @@ pub enum EngineKind {
     Projection,
 }
 
+impl EngineKind {
+    /// Whether it is fed an ASR's words.
+    pub fn reads_text(self) -> bool {
+        self == Self::Interleaved
+    }
+}
+
 /// An `[engines.NAME]` table.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]

@@ -17,7 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::read_json;
 use crate::{
-    audio::{AudioFile, Channels},
+    audio::AudioFile,
     proto::{
         AgentChannel, Asr, AudioFormat, CallConfig, CallRequest, Context, Encoding, Transcript, call_request::Input,
     },
@@ -117,27 +117,36 @@ fn replay(mut recording: Recording, was: CallConfig, config: CallConfig, call: &
     Ok(())
 }
 
-/// One side of the audio, read ahead by a packet.
-struct Side {
+/// A file, read ahead by a packet.
+struct Source {
     file: AudioFile,
-    unsent: Vec<f32>,
+    /// Of each of its sides.
+    unsent: Vec<Vec<f32>>,
     reading: Result<bool>,
 }
 
-impl Side {
-    fn fill(&mut self, padding: usize) {
-        while self.unsent.len() < PACKET_SAMPLES && matches!(self.reading, Ok(true)) {
-            self.reading = self.file.read().map(|samples| samples.map(|samples| self.unsent.extend(samples)).is_some());
-            if matches!(self.reading, Ok(false)) {
-                self.unsent.resize(self.unsent.len() + padding, 0.0);
-            }
+impl Source {
+    fn new(file: AudioFile) -> Self {
+        Self { unsent: vec![Vec::new(); file.sides()], file, reading: Ok(true) }
+    }
+
+    /// Returns how many samples of each side are ready.
+    fn fill(&mut self, padding: usize) -> usize {
+        while self.unsent[0].len() < PACKET_SAMPLES && matches!(self.reading, Ok(true)) {
+            self.reading = self.file.read().map(|read| {
+                let goes_on = read.is_some();
+                let sides = read.unwrap_or_else(|| vec![vec![0.0; padding]; self.unsent.len()]);
+                self.unsent.iter_mut().zip(sides).for_each(|(unsent, samples)| unsent.extend(samples));
+                goes_on
+            });
         }
+        self.unsent[0].len()
     }
 }
 
 pub struct AudioPlayer {
-    /// The user, and then any agent.
-    sides: Vec<Side>,
+    /// Between them they hold the user, and then any agent.
+    sources: Vec<Source>,
     format: AudioFormat,
     /// Each with the count of samples that go before it.
     inputs: VecDeque<(usize, Input)>,
@@ -146,17 +155,15 @@ pub struct AudioPlayer {
 
 impl AudioPlayer {
     fn open(track: &Track, with: &Accompaniment) -> Result<Self> {
-        let open = |channels| AudioFile::open(&track.file).map(|file| file.of(channels));
-        let files: Vec<AudioFile> = match (&track.sides, with.agent_channel) {
-            (Some(sides), _) => {
+        let files: Vec<AudioFile> = match &track.sides {
+            Some(sides) => {
                 sides.iter().map(|bytes| AudioFile::from_source(Box::new(Cursor::new(bytes.clone())))).collect()
             }
-            (None, Some(agent)) => [Channels::AllBut(agent), Channels::Only(agent)].into_iter().map(open).collect(),
-            (None, None) => open(Channels::All).map(|file| vec![file]),
+            None => AudioFile::open(&track.file).map(|file| vec![file.with_agent(with.agent_channel)]),
         }?;
         let sample_rate_hz = files[0].sample_rate();
         ensure!(files.iter().all(|file| file.sample_rate() == sample_rate_hz), "the two sides differ in sample rate");
-        let agent_channel = match (files.len(), with.no_echo) {
+        let agent_channel = match (files.iter().map(AudioFile::sides).sum(), with.no_echo) {
             (1, _) => AgentChannel::Unspecified,
             (_, true) => AgentChannel::NoEcho,
             (_, false) => AgentChannel::CancelEcho,
@@ -171,7 +178,7 @@ impl AudioPlayer {
         let mut inputs: Vec<_> = said.chain(track.agent_from_s.map(|s| (samples(s * 1000.0), speaking))).collect();
         inputs.sort_by_key(|(due, _)| *due);
         Ok(Self {
-            sides: files.into_iter().map(|file| Side { file, unsent: Vec::new(), reading: Ok(true) }).collect(),
+            sources: files.into_iter().map(Source::new).collect(),
             format: AudioFormat {
                 encoding: Encoding::Float32.into(),
                 sample_rate_hz,
@@ -186,20 +193,20 @@ impl AudioPlayer {
         send(call, Input::Config(CallConfig { audio: Some(self.format), ..config }))?;
         let mut sent = 0;
         loop {
-            self.sides.iter_mut().for_each(|side| side.fill(self.padding));
             while let Some((_, input)) = self.inputs.pop_front_if(|(due, _)| *due <= sent) {
                 send(call, input)?;
             }
-            let ready = self.sides.iter().map(|side| side.unsent.len()).fold(PACKET_SAMPLES, usize::min);
+            let ready =
+                self.sources.iter_mut().map(|source| source.fill(self.padding)).fold(PACKET_SAMPLES, usize::min);
             if ready == 0 {
-                return self.sides.into_iter().try_for_each(|side| side.reading.map(drop));
+                return self.sources.into_iter().try_for_each(|source| source.reading.map(drop));
             }
             let count = self.inputs.front().map_or(ready, |(due, _)| ready.min(due - sent));
-            let mut packet = vec![[0; 4]; count * self.sides.len()];
-            let channels = self.sides.len();
-            for (channel, side) in self.sides.iter_mut().enumerate() {
+            let sides: Vec<_> = self.sources.iter_mut().flat_map(|source| &mut source.unsent).collect();
+            let (channels, mut packet) = (sides.len(), vec![[0; 4]; count * sides.len()]);
+            for (channel, side) in sides.into_iter().enumerate() {
                 let places = packet[channel..].iter_mut().step_by(channels);
-                places.zip(side.unsent.drain(..count)).for_each(|(place, sample)| *place = sample.to_le_bytes());
+                places.zip(side.drain(..count)).for_each(|(place, sample)| *place = sample.to_le_bytes());
             }
             send(call, Input::Audio(packet.into_flattened()))?;
             sent += count;

@@ -2,16 +2,15 @@
 
 use std::{collections::VecDeque, pin::Pin};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures_util::{Stream, StreamExt, stream};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Status;
 
 use super::player::{Accompaniment, Player, Track};
 use crate::{
     config::{AsrKind, Settings},
     proto::{CallConfig, Context, Decision},
-    runtime::{Client, Remote, Runtime},
+    runtime::{Client, Remote, Runtime, explain},
 };
 
 /// A recording's decisions. An error is the last item.
@@ -73,7 +72,6 @@ impl Replay {
                 Box::pin(ReceiverStream::new(runtime.call(requests.map(Ok)).await?).map(|d| Ok(d?)))
             }
             Sidecar::Remote(client) => {
-                let explain = |status: Status| anyhow!("{}", status.message());
                 let decisions = client.clone().call(requests).await.map_err(explain)?.into_inner();
                 Box::pin(decisions.map(move |decision| decision.map_err(explain)))
             }

@@ -18,7 +18,7 @@ use crate::{
         builtin::{self, BuiltinRecognizer, Transcriber},
     },
     audio::{CHUNK_MS, CHUNK_SAMPLES},
-    config::{AsrKind, BUILTIN, EngineKind, Local, Settings, Source},
+    config::{AsrKind, BUILTIN, Local, Settings, Source},
     engine,
     proto::{Asr, CallConfig, Description},
     workers::Crew,
@@ -50,7 +50,7 @@ fn sources(settings: &Settings, names: &[&str]) -> Result<Vec<Source>> {
 /// Whether any call may want the built-in ASR. One that falls back from a remote engine does.
 fn needs_transcriber(settings: &Settings, sources: &[Source], serving: bool) -> bool {
     let wants = |source: &Source| match source {
-        Source::Local(local) => local.kind == EngineKind::Interleaved,
+        Source::Local(local) => local.kind.reads_text(),
         Source::Sidecar { .. } | Source::Vllm { .. } => serving,
     };
     settings.asr.map_or(sources.iter().any(wants), |asr| matches!(asr, AsrKind::Whisper | AsrKind::Sherpa))

@@ -30,7 +30,7 @@ use anyhow::Result;
 pub use error::CallError;
 pub use feed::Subscription;
 pub use named::rules;
-pub use remote::{Client, Remote};
+pub use remote::{Client, Remote, explain};
 pub use switchboard::SUBSCRIBERS_PER_CALL;
 use tokio::{
     sync::{mpsc, watch},

@@ -82,7 +82,7 @@ impl Named {
             name: name.into(),
             places: Places::new(settings.limit(settings.max_calls, per_thread), "calls"),
             backend,
-            reads_text: kind == EngineKind::Interleaved,
+            reads_text: kind.reads_text(),
             rules,
             turn_timeout_ms: settings.turn_timeout_ms,
         })
@@ -168,7 +168,7 @@ impl Named {
                 remote,
             ),
             Backend::Sidecar(server, engine) => {
-                Lane::start(name, Relay::new(Remote::clone(server), engine, call), remote)
+                Lane::start(name, Relay::new(Remote::clone(server), engine, call, standing.text()), remote)
             }
         }
     }

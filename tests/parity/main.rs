@@ -28,8 +28,7 @@ fn sample() -> Vec<f32> {
 }
 
 fn samples(path: &Path) -> Vec<f32> {
-    let mut file = AudioFile::open(path).unwrap();
-    std::iter::from_fn(|| file.read().unwrap()).flatten().collect()
+    AudioFile::open(path).unwrap().into_samples().unwrap()
 }
 
 fn lines(path: &Path) -> Vec<Value> {

@@ -42,6 +42,23 @@ async fn another_duplexd_decides_as_it_would_at_home() {
 }
 
 #[tokio::test]
+async fn after_a_switch_to_another_duplexd_the_last_turns_unfinished_words_are_not_repeated() {
+    let pool = Server::without_asr().await;
+    let server = before(&pool.grpc, &["--asr=client", "--admin-token=root", "--split=pool=1,projection=0"]).await;
+    let (audio, end) = (&pcm(SAMPLE)[..12 * CHUNK_BYTES], Context { force_end: true, ..Context::default() });
+    let mut call = server.open(CallConfig { engine: "projection".into(), ..config("a", Asr::Client) }).await;
+    let mut turns = Vec::new();
+    for result in [text("Good morning", false), text("Good morning. A table", true), text("For six.", true)] {
+        call.play(audio).await;
+        server.route(&["--switch-to=pool", "--call=a"]);
+        call.send([result, Input::Context(end)]);
+        let ended = call.until(EventKind::TurnEnded).await;
+        turns.push(format!("{}: {}", ended.engine, ended.events[0].transcript()));
+    }
+    assert_eq!(turns, ["projection: Good morning", "pool: A table", "pool: For six."]);
+}
+
+#[tokio::test]
 async fn the_builtin_engine_takes_over_in_mid_turn_with_all_its_words() {
     for (signal, asr) in [("KILL", Asr::Client), ("STOP", Asr::Client), ("KILL", Asr::Unspecified)] {
         let pool = Server::start(&["--engine=projection"]).await;

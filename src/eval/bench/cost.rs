@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Figures, Process, Recording, config, figure, pcm, stage_times};
+use super::{Figures, Process, Recording, config, figure, stage_times};
 use crate::{
-    audio::{CHUNK_MS, CHUNK_SAMPLES},
+    audio::{CHUNK_MS, CHUNK_SAMPLES, encode_pcm16},
     proto::call_request::Input,
     runtime::Runtime,
 };
@@ -13,7 +13,7 @@ pub async fn measure_cost(runtime: &Runtime, recordings: &[Recording]) -> Result
     let mut process = Process::current()?;
     let (before, stages, mut chunks) = (process.usage(), stage_times(), 0);
     for recording in recordings {
-        let packets = recording.chunks(CHUNK_SAMPLES).map(|chunk| Input::Audio(pcm(chunk)));
+        let packets = recording.chunks(CHUNK_SAMPLES).map(|chunk| Input::Audio(encode_pcm16(chunk)));
         let requests: Vec<_> = [Input::Config(config(true))].into_iter().chain(packets).map(|i| Ok(i.into())).collect();
         let mut decisions = runtime.call(tokio_stream::iter(requests)).await?;
         while decisions.recv().await.transpose()?.is_some() {}

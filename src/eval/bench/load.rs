@@ -13,9 +13,9 @@ use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::{Code, Status};
 
-use super::{Figures, Process, Recording, WORDS, config, figure, pcm};
+use super::{Figures, Process, Recording, WORDS, config, figure};
 use crate::{
-    audio::SAMPLE_RATE,
+    audio::{SAMPLE_RATE, encode_pcm16},
     eval::quantile,
     proto::{Asr, CallRequest, DescribeRequest, State, Transcript, call_request::Input},
     runtime::Remote,
@@ -127,7 +127,7 @@ impl Caller {
         let speaking = Arc::new(AtomicBool::new(false));
         let (heard, mut said) = (speaking.clone(), Vec::new());
         let audio = recordings.into_iter().cycle().flat_map(|recording| {
-            (0..recording.len()).step_by(PACKET_SAMPLES).map(move |at| pcm(&recording[at..][..PACKET_SAMPLES]))
+            (0..recording.len()).step_by(PACKET_SAMPLES).map(move |at| encode_pcm16(&recording[at..][..PACKET_SAMPLES]))
         });
         let count = (end - start).div_duration_f64(PACKET) as usize;
         let paced = stream::iter(audio.take(count).zip(1..)).then(move |(packet, sent): (_, usize)| async move {

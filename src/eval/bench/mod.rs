@@ -15,7 +15,7 @@ pub use process::{Process, Sidecar};
 use serde_json::{Map, Value};
 
 use crate::{
-    audio::{AudioFile, Chunker, SAMPLE_RATE},
+    audio::{AudioFile, CHUNK_SAMPLES, SAMPLE_RATE},
     proto::{AudioFormat, CallConfig, Encoding},
     stages::Stage,
 };
@@ -32,12 +32,9 @@ pub type Recording = Arc<[f32]>;
 
 /// Reads the files, or with none, the sample that is built in.
 pub fn read_recordings(files: &[PathBuf]) -> Result<Vec<Recording>> {
-    let read = |mut file: AudioFile| {
-        let mut chunker = Chunker::new(file.sample_rate());
-        while let Some(samples) = file.read()? {
-            chunker.push(&samples);
-        }
-        let chunks: Recording = std::iter::from_fn(|| chunker.next_chunk()).flatten().collect();
+    let read = |file: AudioFile| {
+        let samples = file.into_samples()?;
+        let chunks = Recording::from(samples.as_chunks::<CHUNK_SAMPLES>().0.as_flattened());
         Some(chunks).filter(|chunks| !chunks.is_empty()).context("it is shorter than a chunk")
     };
     if files.is_empty() {
@@ -51,10 +48,6 @@ fn config(recorded: bool) -> CallConfig {
     let audio =
         Some(AudioFormat { encoding: Encoding::Pcm16.into(), sample_rate_hz: SAMPLE_RATE, ..AudioFormat::default() });
     CallConfig { audio, recorded, ..CallConfig::default() }
-}
-
-fn pcm(samples: &[f32]) -> Vec<u8> {
-    samples.iter().flat_map(|x| ((x * 32768.0) as i16).to_le_bytes()).collect()
 }
 
 fn figure(name: impl Into<String>, value: f64) -> (String, Value) {

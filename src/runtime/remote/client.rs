@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -16,6 +16,11 @@ use crate::{
 };
 
 pub type Client = DuplexClient<InterceptedService<Channel, Bearer>>;
+
+/// The server's own words, without the status's code and metadata.
+pub fn explain(status: Status) -> anyhow::Error {
+    anyhow!("{}", status.message())
+}
 
 #[derive(Clone)]
 pub struct Bearer(Option<AsciiMetadataValue>);

@@ -4,6 +4,6 @@ mod client;
 mod relay;
 mod vllm;
 
-pub use client::{Client, Remote};
+pub use client::{Client, Remote, explain};
 pub use relay::Relay;
 pub use vllm::Vllm;

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::Remote;
+use super::{Remote, explain};
 use crate::{
+    asr::TurnText,
     audio::SAMPLE_RATE,
-    proto::{AgentChannel, AudioFormat, CallConfig, CallRequest, Context, Decision, Encoding, call_request::Input},
+    proto::{
+        AgentChannel, AudioFormat, CallConfig, CallRequest, Context, Decision, Encoding, Transcript,
+        call_request::Input,
+    },
     runtime::{
         intake::{Chunk, Ending},
         lane::Judge,
@@ -26,17 +30,19 @@ pub struct Relay {
     unsent: Option<UnboundedReceiverStream<CallRequest>>,
     decisions: Option<Streaming<Decision>>,
     floor: Floor,
+    /// It knows which of the client's unfinished words belong to turns that the remote has not heard.
+    text: TurnText,
     /// This call's clock less the remote's.
     ahead_ms: i64,
 }
 
-fn explain(status: Status) -> anyhow::Error {
-    anyhow!("the remote engine failed: {}", status.message())
+fn failed(status: Status) -> anyhow::Error {
+    explain(status).context("the remote engine failed")
 }
 
 impl Relay {
     /// The audio that is passed on is at 16 kHz, and has had its echo taken out.
-    pub fn new(remote: Remote, engine: &str, call: &CallConfig) -> Self {
+    pub fn new(remote: Remote, engine: &str, call: &CallConfig, text: TurnText) -> Self {
         let stereo = call.audio.unwrap_or_default().agent_channel() != AgentChannel::Unspecified;
         let agent_channel = if stereo { AgentChannel::NoEcho } else { AgentChannel::Unspecified }.into();
         let audio =
@@ -48,6 +54,7 @@ impl Relay {
             unsent: Some(unsent.into()),
             decisions: None,
             floor: Floor::default(),
+            text,
             ahead_ms: 0,
         };
         let (call_id, shadow, context) = Default::default();
@@ -67,13 +74,20 @@ impl Relay {
         inputs.into_iter().for_each(|input| drop(self.requests.send(input.into())));
     }
 
+    fn send_text(&mut self, results: &[Transcript]) {
+        for result in results {
+            let text = self.text.trim(result).into();
+            self.send([Input::Transcript(Transcript { text, ..*result })]);
+        }
+    }
+
     /// The next decision, which if it is a chunk's, is made at `audio_ms`.
     async fn receive(&mut self, audio_ms: u64) -> Result<Decision> {
         if let Some(requests) = self.unsent.take() {
-            self.decisions = Some(self.remote.connect().await?.call(requests).await.map_err(explain)?.into_inner());
+            self.decisions = Some(self.remote.connect().await?.call(requests).await.map_err(failed)?.into_inner());
         }
         let decisions = self.decisions.as_mut().expect("it has been called");
-        let mut decision = decisions.message().await.map_err(explain)?.context("the remote engine ended the call")?;
+        let mut decision = decisions.message().await.map_err(failed)?.context("the remote engine ended the call")?;
         if decision.scores.is_some() {
             self.ahead_ms = audio_ms as i64 - decision.audio_ms as i64;
         }
@@ -95,7 +109,7 @@ impl Judge for Relay {
             };
             let moment = |(at, user)| [user].into_iter().chain(chunk.agent_audio.as_ref().map(|agent| &agent[at]));
             let audio = chunk.audio.iter().enumerate().flat_map(moment).flat_map(|x: &f32| x.to_le_bytes()).collect();
-            self.send(chunk.results.iter().cloned().map(Input::Transcript));
+            self.send_text(&chunk.results);
             self.send([Input::Context(context), Input::Audio(audio)]);
         }
         let mut answers = Vec::new();
@@ -111,7 +125,7 @@ impl Judge for Relay {
     }
 
     async fn end_turn(&mut self, ending: &Ending) -> Result<Option<Decision>> {
-        self.send(ending.results.iter().cloned().map(Input::Transcript));
+        self.send_text(&ending.results);
         if !self.floor.is_turn_open() {
             return Ok(None);
         }

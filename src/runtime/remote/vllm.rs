@@ -13,6 +13,7 @@ use tokio_tungstenite::{
 };
 
 use crate::{
+    audio::encode_pcm16,
     config::Token,
     engine::dual_head::{
         CLASSES, FRAME_MS, LOOK_AHEAD_SAMPLES, RELEASED_DELAY_FRAMES, RELEASED_GAP_FRAMES, Reading, delay_frames,
@@ -89,8 +90,7 @@ fn message(json: Value) -> Message {
 }
 
 fn audio(samples: &[f32]) -> Message {
-    let pcm: Vec<u8> = samples.iter().flat_map(|x| ((x * 32768.0) as i16).to_le_bytes()).collect();
-    message(json!({ "type": "input_audio_buffer.append", "audio": BASE64_STANDARD.encode(pcm) }))
+    message(json!({ "type": "input_audio_buffer.append", "audio": BASE64_STANDARD.encode(encode_pcm16(samples)) }))
 }
 
 pub struct VllmStream {
