@@ -4,7 +4,7 @@ python -m benches.echo OVERLAP AGENT_SPEECH WORK [duplexd's options]
 
 OVERLAP is a labelled set of sounds over the agent, and AGENT_SPEECH a folder of sentences with an index.jsonl. Half of
 the agent's turns are those, and half are synthesised. Each call is kept in WORK, as stereo with the agent second.
-The name of WORK seeds the draw.
+The name of WORK seeds the draw. In `changed`, the echo sets in, or its path changes, at some point in each call.
 """
 
 import json
@@ -67,14 +67,17 @@ def make(overlap: Path, speech: Path, work: Path) -> None:
         name = rng.choice(PIPER_VOICES)
         return [_levelled(synthesised(name, text)) for text in rng.sample(SENTENCES, count)]
 
-    def write(path: Path, user: Audio, agent: Audio, echoes: bool = True) -> None:
+    def write(path: Path, sound: Audio, agent: Audio) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        heard = user + echoes * _echo(agent, rng) + channel.white(len(agent), rng) * 10 ** (-rng.uniform(55, 75) / 20)
+        heard = sound + channel.white(len(agent), rng) * 10 ** (-rng.uniform(55, 75) / 20)
         soundfile.write(path, np.stack([heard, agent], 1).clip(-1, 1), RATE)
 
     for index in range(CALLS):
         agent = np.concatenate([np.pad(turn, (RATE // 2, 3 * RATE // 2)) for turn in turns(TURNS, index)])
-        write(work / f"alone/{index}.wav", np.zeros_like(agent), agent)
+        write(work / f"alone/{index}.wav", _echo(agent, rng), agent)
+        before = _echo(agent, rng) if index < CALLS // 2 else np.zeros_like(agent)
+        change = int(rng.uniform(0.3, 0.6) * len(agent))
+        write(work / f"changed/{index}.wav", np.concatenate([before[:change], _echo(agent, rng)[change:]]), agent)
     labels = []
     for index, label in enumerate(map(json.loads, (overlap / "labels.jsonl").read_text().splitlines())):
         # The user comes in from the call's first second to its sixth, and the agent talks on past them.
@@ -83,8 +86,9 @@ def make(overlap: Path, speech: Path, work: Path) -> None:
         talk = np.concatenate(
             [turn[a : b + RATE // 20] for turn in turns(4, index) for a, b in find_speech(turn, False)]
         )
-        write(work / "over" / name, user, np.resize(talk, len(user)))
-        write(work / "headset" / name, user, np.resize(talk, len(user)), echoes=False)
+        agent = np.resize(talk, len(user))
+        write(work / "over" / name, user + _echo(agent, rng), agent)
+        write(work / "headset" / name, user, agent)
         labels.append(json.dumps(label | {"file": name, "onset": label["onset"] + lead_s}))
     for folder in ("headset", "over"):
         (work / folder / "labels.jsonl").write_text("\n".join(labels) + "\n")
@@ -105,6 +109,8 @@ def measure(work: Path, options: list[str]) -> dict[str, Any]:
     cost = 1000 * (_cpu_s() - before) / sum(soundfile.info(call).duration for call in calls)
     figures: dict[str, Any] = {"agent_turns": CALLS * TURNS, "cpu_ms_per_audio_s": round(cost, 1)}
     figures |= {event: events.count(event) for event in ("barge_in", "turn_started")}
+    changed = run("run", *(work / "changed").glob("*.wav"))
+    figures["changed"] = {"calls": CALLS, "barge_in": sum(line["event"] == "barge_in" for line in changed)}
     for folder in ("over", "headset"):
         row = run("eval", work / folder)[0]["rows"][-1]
         figures[folder] = {name: row.get(name) for name in ("recall", "false_rate", "delay_median_ms")}

@@ -4,12 +4,16 @@
 //! made for ears: it mangles a user who talks over the agent, and leaves traces that an engine takes for
 //! speech. So that serves only to tell when the user is talking. Then the audio goes on with the subtraction
 //! alone, and otherwise, for as long as there can be echo, it is silence.
+//!
+//! When an echo sets in or its path changes, AEC3 takes it for the user until it has adapted. So what resembles
+//! the agent is never the user.
 
 use sonora_aec3::{block::Block, block_processor::BlockProcessor, common::BLOCK_SIZE, config::EchoCanceller3Config};
 
 use super::{
     SAMPLE_RATE,
     levels::{AGENT_QUIETEST, FRAME_SAMPLES, Recent, power},
+    likeness::Likeness,
 };
 
 /// The canceller's samples are on the scale of 16 bits.
@@ -28,6 +32,8 @@ const USER_SHARE_OF_PEAK: f32 = 0.03;
 const OVER_ECHO: f32 = 32.0;
 /// The agent's frames from -40 dBFS up show how loud its echo is.
 const TELLING: f32 = 1e-4;
+/// The most that the user resembles the agent, in the microphone and after the subtraction.
+const USER_LIKENESS: [f32; 2] = [0.3, 0.35];
 /// Each of the user's frames lets so many through, up to a limit, so that a stray one lets little echo follow it.
 const USER_EARNS: usize = 4;
 const USER_HANGOVER: usize = 12;
@@ -44,6 +50,8 @@ pub struct EchoCanceller {
     subtracted: Recent,
     /// For each of the agent's telling frames, the most of its power that can have come back.
     couplings: Recent,
+    /// It starts afresh with each of the agent's turns.
+    likeness: Option<Likeness>,
     hangover: usize,
 }
 
@@ -61,6 +69,7 @@ impl Default for EchoCanceller {
             microphone,
             subtracted,
             couplings,
+            likeness: None,
             hangover: 0,
         }
     }
@@ -88,11 +97,19 @@ impl EchoCanceller {
         }
         // The canceller is the dearest part of a call, so it rests while it would hear only silence.
         let may_echo = loudest > AGENT_QUIETEST;
-        let left = if may_echo { self.subtract(user, agent) } else { heard };
-        let least = (USER_SHARE * self.subtracted.add(power(user))).max(USER_SHARE_OF_PEAK * peak);
-        let over_noise = self.subtracted.over_noise();
-        let is_user = left > least.max(over_noise)
-            || heard > over_noise.max(OVER_ECHO * self.couplings.least() * loudest.max(AGENT_QUIETEST));
+        let (left, likeness) = if may_echo {
+            let microphone = user.to_vec();
+            (self.subtract(user, agent), self.likeness.get_or_insert_default().hear(agent, [&microphone, user]))
+        } else {
+            self.likeness = None;
+            (heard, [0.0; 2])
+        };
+        let [heard_is_unlike, subtracted_is_unlike] = [0, 1].map(|at| likeness[at] < USER_LIKENESS[at]);
+        let subtracted = self.subtracted.add(power(user));
+        let least = self.subtracted.over_noise().max(USER_SHARE_OF_PEAK * peak);
+        let over_echo = heard_is_unlike && heard > OVER_ECHO * self.couplings.least() * loudest.max(AGENT_QUIETEST);
+        let is_user =
+            subtracted_is_unlike && subtracted > least && (over_echo || left > least.max(USER_SHARE * subtracted));
         self.hangover =
             if is_user { USER_HANGOVER.min(self.hangover + USER_EARNS) } else { self.hangover.saturating_sub(1) };
         (may_echo, self.hangover > 0)

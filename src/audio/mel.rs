@@ -13,6 +13,10 @@ const DYNAMIC_RANGE: f32 = 8.0;
 /// A triangle's first FFT bin, and its weights from there.
 type Filter = (usize, Vec<f32>);
 
+pub(super) fn hann(length: usize) -> Vec<f32> {
+    (0..length).map(|n| 0.5 - 0.5 * (TAU * n as f32 / length as f32).cos()).collect()
+}
+
 pub struct Mel {
     fft: Arc<dyn RealToComplex<f32>>,
     hann: Vec<f32>,
@@ -37,7 +41,7 @@ impl Mel {
         };
         Self {
             fft: RealFftPlanner::new().plan_fft_forward(Self::WINDOW),
-            hann: (0..Self::WINDOW).map(|n| 0.5 - 0.5 * (TAU * n as f32 / Self::WINDOW as f32).cos()).collect(),
+            hann: hann(Self::WINDOW),
             filters: (0..bands).map(filter).collect(),
         }
     }

@@ -4,6 +4,7 @@ mod chunker;
 mod echo;
 mod file;
 mod levels;
+mod likeness;
 mod mel;
 mod packets;
 

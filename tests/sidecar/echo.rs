@@ -48,6 +48,24 @@ fn echo_stops_no_engine_and_a_user_over_it_stops_each() {
 }
 
 #[test]
+fn echo_that_sets_in_or_moves_in_mid_call_stops_no_engine() {
+    let ((agent, echo), folder) = (agent_and_echo(), tempdir().unwrap());
+    let (change, mut rng) = (agent.len() / 2, fastrand::Rng::with_seed(3));
+    let headset: Vec<i16> = (0..change).map(|_| rng.i16(-8..=8)).collect();
+    let later = &echo[change - 2000..];
+    for (name, before) in [("sets-in.wav", &headset[..]), ("moves.wav", &echo[..change])] {
+        let file = write_wav(&folder.path().join(name), 16_000, 2, stereo(&[before, later].concat(), &agent));
+        for engine in ENGINES {
+            assert_eq!(
+                firm_events(&run(&[engine, "--asr=none", "--agent-channel=1", &file])),
+                [""; 0],
+                "{name}, {engine}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_quiet_user_with_a_headset_is_heard_from_the_agents_first_turn() {
     let (agent, folder, mut rng) = (samples(SAMPLE), tempdir().unwrap(), fastrand::Rng::with_seed(2));
     let mut user: Vec<i16> = agent.iter().map(|_| rng.i16(-4..=4)).collect();
