@@ -38,14 +38,16 @@ const PAUSE_CHUNKS: usize = 25;
 struct Config {
     encoder: StreamingConfig,
     projection: TransformerConfig,
-    /// The cues of a channel that has long been empty, which stand for an agent that is not heard.
+    /// The cues that stand for an agent with no channel, while it is silent and while it is said to be speaking.
     silence: Vec<f32>,
+    speech: Vec<f32>,
 }
 
 pub struct Projection {
     info: EngineInfo,
     encoder: Encoder,
     silence: Vec<f32>,
+    speech: Vec<f32>,
     reader: Linear,
     transformer: Transformer,
     /// The classes, and then whether each side is speaking now.
@@ -77,7 +79,10 @@ impl Projection {
     fn new(name: &str, config: Config, weights: &Weights, encoder_weights: &Weights) -> Result<Self> {
         let encoder = StreamingEncoder::load(&encoder_weights.at("encoder"), config.encoder)?;
         let (cues, width) = (2 * encoder.width(), config.projection.hidden_size);
-        anyhow::ensure!(config.silence.len() == cues, "`silence` must hold {cues} cues");
+        anyhow::ensure!(
+            [config.silence.len(), config.speech.len()] == [cues; 2],
+            "`silence` and `speech` must hold {cues} cues each"
+        );
         Ok(Self {
             info: EngineInfo {
                 model: name.into(),
@@ -89,6 +94,7 @@ impl Projection {
             },
             encoder: Encoder::Streaming(encoder.into()),
             silence: config.silence,
+            speech: config.speech,
             reader: Linear::load(&weights.at("reader"), width, 2 * cues)?,
             transformer: Transformer::load(&weights.at("model"), config.projection.of(Family::Mistral))?,
             head: Linear::load(&weights.at("head"), CLASSES + 2, width)?,
@@ -117,7 +123,8 @@ impl Engine for Projection {
         for (_, step) in &calls {
             let (user, voice) = channels.next().expect("each channel was heard");
             let agent = step.agent_audio.and_then(|_| channels.next());
-            cues.extend(user.iter().chain(agent.map_or(&self.silence[..], |(cues, _)| cues)));
+            let unheard = if step.agent_speaking { &self.speech } else { &self.silence };
+            cues.extend(user.iter().chain(agent.map_or(&unheard[..], |(cues, _)| cues)));
             voices.push(voice);
         }
         let mut logits = Stage::Decoder.time(|| {

@@ -77,8 +77,8 @@ impl Default for MicroCf {
         Self {
             eot: Constants { p_on: 0.5, a_on: 0.5, t_on_ms: 320.0, p_off: 0.48, a_off: 0.5, t_off_ms: 480.0 },
             int: Constants { p_on: 0.3, a_on: 0.5, t_on_ms: 160.0, p_off: 0.5, a_off: 0.5, t_off_ms: 160.0 },
-            t_int_ms: 480.0,
-            p_int: 0.3,
+            t_int_ms: 320.0,
+            p_int: 0.41,
             eot_machine: Machine::default(),
             int_machine: Machine::default(),
             run_ms: 0.0,

@@ -29,6 +29,12 @@ fn each_engine_needs_no_other_option_and_ends_the_turn_after_its_speech() {
     assert_eq!(fs::read_dir(&empty).unwrap().count(), 0, "nothing is downloaded");
 }
 
+#[test]
+fn the_projection_engine_tells_most_feedback_from_an_interruption_with_the_agent_only_declared() {
+    let all = row(&eval(&["--engine=projection", "tests/fixtures/speech/overlap"]), "all");
+    assert!(all["recall"].as_f64().unwrap() > 0.9 && all["false_rate"].as_f64().unwrap() < 0.5, "{all}");
+}
+
 #[tokio::test]
 async fn a_clients_transcript_is_carried_and_changes_no_dual_head_score() {
     let server = Server::start(&["--engine=dual-head"]).await;

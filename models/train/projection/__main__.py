@@ -61,7 +61,7 @@ def main() -> None:
     torch.manual_seed(0)
     network, empty = Network(), silence(recipe.encoder)
     train(network, made, empty, STEPS, 3e-3, given.work / "projection/projection.pt")
-    network.write(given.out, empty)
+    network.write(given.out, empty, made)
     if given.expected:
         write_expected(network, recipe.encoder, given.expected)
 

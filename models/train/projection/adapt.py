@@ -49,7 +49,7 @@ def adapt(calls: Path, out: Path, steps: int) -> None:
         raise ValueError(f"{calls} has no recording of {MIN_S} s or more")
     network, empty = Network.read(BUILTIN.with_name("projection")), silence(encoder)
     train(network, dialogues, empty, steps, 5e-4, work / f"adapt-{steps}.pt")
-    network.write(out, empty)
+    network.write(out, empty, dialogues)
     tensors = {f"encoder.{name}": x.half().contiguous() for name, x in encoder.state_dict().items()}
     (out / "encoder.safetensors").write_bytes(save(tensors))
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import MistralConfig, MistralModel
 
-from ..encoder import CHUNK_FRAMES, CUES, Encoder
+from ..encoder import CHUNK_FRAMES, CUES, VOICE, Encoder
 from ..export import BUILTIN
 from ..loop import fit
 from ..utterance import RATE, Audio
@@ -75,19 +75,29 @@ class Network(nn.Module):
         network.load_state_dict(load_file(folder / "model.safetensors"))
         return network
 
-    def write(self, folder: Path, empty: Tensor) -> None:
+    def write(self, folder: Path, empty: Tensor, dialogues: list[Dialogue]) -> None:
         """All but the encoder's weights, which are the built-in interleaved model's."""
         encoder = json.loads((BUILTIN / "duplexd.json").read_text())["encoder"]
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "model.safetensors").write_bytes(save({k: x.cpu() for k, x in self.state_dict().items()}))
         config = {"format_version": FORMAT_VERSION, "encoder": encoder, "projection": SHAPE}
-        config["silence"] = [round(cue, 5) for cue in empty.tolist()]
+        for name, cues in {"silence": empty, "speech": _speech(dialogues)}.items():
+            config[name] = [round(cue, 5) for cue in cues.tolist()]
         (folder / "projection.json").write_text(json.dumps(config, indent=2) + "\n")
 
 
 def silence(encoder: Encoder) -> Tensor:
     """The cues of a channel that has long been empty."""
     return encoder.hear(np.zeros(16 * RATE, np.float32))[-1].sigmoid().flatten()
+
+
+def _speech(dialogues: list[Dialogue]) -> Tensor:
+    """The mean cues of a chunk that is voiced throughout."""
+    chunks = torch.as_tensor(np.concatenate([side for dialogue in dialogues for side in dialogue.cues]))
+    voiced = chunks[(chunks[:, VOICE::CUES] > 0.5).all(1)]
+    if not len(voiced):
+        raise ValueError("the calls hold no speech")
+    return voiced.mean(0)
 
 
 def train(
