@@ -19,6 +19,15 @@ def pcm(path, rate=16000):
 
 
 @pytest.fixture
+def certificate(tmp_path):
+    """The files of a certificate for 127.0.0.1, and of its key."""
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()
+    subprocess.run([*request, "-addext", "basicConstraints=CA:FALSE", "-out", cert, "-keyout", key], check=True)
+    return cert, key
+
+
+@pytest.fixture
 def serve():
     """Starts the release binary, with any options and on free ports unless they say otherwise."""
     processes = []

@@ -100,10 +100,8 @@ def test_an_error_keeps_its_cause_when_it_arrives_during_a_write(serve, token, f
     assert asyncio.run(refusals()) == {code}
 
 
-def test_tls_and_a_token_guard_every_interface(serve, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()
-    subprocess.run([*request, "-addext", "basicConstraints=CA:FALSE", "-out", cert, "-keyout", key], check=True)
+def test_tls_and_a_token_guard_every_interface(serve, certificate):
+    cert, key = certificate
     server = serve("--asr", "none", "--token", "sesame", "--tls-cert", cert, "--tls-key", key)
     tls = grpc.ssl_channel_credentials(cert.read_bytes())
     assert asyncio.run(events_of(Sidecar(server.grpc, "sesame", tls), pcm(SPEECH / "okay.wav")[:60_000]))
