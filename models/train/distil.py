@@ -32,13 +32,13 @@ class Teacher:
         self.whisper: Any = WhisperModel.from_pretrained(TEACHER).encoder.eval()
 
     @torch.no_grad()
-    def states(self, windows: list[Tensor]) -> list[Tensor]:
-        """Each layer's input, as far as one layer past the encoder's, for audio brought to an ordinary level."""
+    def states(self, windows: list[Tensor], layers: int = LAYERS + 1) -> list[Tensor]:
+        """The first layer's input and then each layer's output, for audio brought to an ordinary level."""
         mel, whisper = torch.stack(windows), self.whisper
         mel = (mel - mel.amax((1, 2), keepdim=True)).clamp(min=-8) + 0.8
         x = functional.gelu(whisper.conv2(functional.gelu(whisper.conv1((mel + 4) / 4)))).transpose(1, 2)
-        states = [x + whisper.embed_positions.weight[:HEARD_FRAMES]]
-        for layer in whisper.layers[: LAYERS + 1]:
+        states = [x + whisper.embed_positions.weight[: x.shape[1]]]
+        for layer in whisper.layers[:layers]:
             states.append(layer(states[-1], None))
         return states
 

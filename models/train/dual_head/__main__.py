@@ -16,8 +16,8 @@ from .pieces import Pieces
 from .tape import Labeller, Tape
 
 HOURS = 24
-ASR_STEPS = 800
-JOINT_STEPS = 4800
+ASR_STEPS = 2000
+JOINT_STEPS = 7000
 
 
 class Recipe(Stock):

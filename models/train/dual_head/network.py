@@ -8,13 +8,13 @@ from torch.nn import functional
 from transformers import VoxtralRealtimeConfig, WhisperModel
 from transformers.models.voxtral_realtime.modeling_voxtral_realtime import VoxtralRealtimeModel
 
+from ..distil import TEACHER
 from ..encoder import MEL_FLOOR
 from ..mel import MELS
 from ..tune import DECAYS
 from .pieces import CONTROL_TOKENS, LETTERS, PAD, PIECES
 from .tape import CLASSES
 
-DONOR = "openai/whisper-tiny"
 DEFAULT_DELAY = 3
 ROPE = {"rope_theta": 1e6, "rope_type": "default"}
 ENCODER = {
@@ -49,11 +49,12 @@ EMBEDDING_SIZE = 0.3
 
 
 class Outputs(NamedTuple):
-    """For each frame. The letters' logits come four times a frame."""
+    """For each frame. The letters' logits, and the guess at the donor's states, come four times a frame."""
 
     asr: Tensor
     turn: Tensor
     letters: Tensor
+    donors: Tensor
     tune_parts: Tensor
     tune: Tensor
 
@@ -75,6 +76,7 @@ class Network(nn.Module):
         nn.init.constant_(self.model.language_model.norm.weight, 0.1 / EMBEDDING_SIZE)
         # Only training uses these.
         self.speller = nn.Linear(config.audio_config.hidden_size, 1 + len(LETTERS))
+        self.donors = nn.Linear(config.audio_config.hidden_size, config.audio_config.hidden_size)
         self.tune_parts = nn.Linear(4 * config.audio_config.hidden_size, len(DECAYS))
         self.tune = nn.Linear(config.text_config.hidden_size, 1)
 
@@ -85,12 +87,13 @@ class Network(nn.Module):
         x = model.multi_modal_projector(joined) + embeddings(tokens)
         hidden = model.language_model(inputs_embeds=x, t_cond=model.time_embedding(delay)[None], use_cache=False)[0]
         asr, turn = functional.linear(hidden, embeddings.weight), self.turn_head(hidden).float()
-        return Outputs(asr, turn, self.speller(frames), self.tune_parts(joined), self.tune(hidden)[..., 0])
+        taught = self.speller(frames), self.donors(frames), self.tune_parts(joined), self.tune(hidden)[..., 0]
+        return Outputs(asr, turn, *taught)
 
     @torch.no_grad()
     def borrow(self, mel: Tensor) -> None:
         """Makes the encoder as like the donor's as it can be, on these spectrograms."""
-        whisper: Any = WhisperModel.from_pretrained(DONOR).encoder
+        whisper: Any = WhisperModel.from_pretrained(TEACHER).encoder
         tower = self.model.audio_tower
         tower.embedder.conv1.load_state_dict(whisper.conv1.state_dict())
         tower.embedder.conv2.load_state_dict(whisper.conv2.state_dict())
@@ -105,6 +108,7 @@ class Network(nn.Module):
             _borrow_mlp(ours.mlp, theirs, active.flatten(0, 1))
             x = x + theirs.fc2(active)
         _stand_in_for(positions, spare, tower)
+        nn.init.eye_(self.donors.weight).mul_(0.3)
 
 
 def _stand_in_for(positions: Tensor, spare: int, tower: Any) -> None:

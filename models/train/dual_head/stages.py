@@ -12,6 +12,7 @@ from ..encoder import TUNE, Encoder
 from ..loop import by_prefix, fit
 from ..mel import LEAD_FRAMES
 from ..tune import DECAYS
+from .donor import Donor
 from .network import DEFAULT_DELAY, Network, Outputs
 from .pieces import CONTROL_TOKENS, PAD, PIECES
 from .tape import CLASSES, IDLE, NOIDLE, SPEAKING, TURN_END, Tape, draw, speech_only
@@ -73,6 +74,7 @@ def _turn_losses(out: Outputs, runs: dict[str, Tensor], tune: Tensor, delay: int
 def _train(network: Network, teacher: Encoder, tape: Tape, turns: bool, steps: int, checkpoint: Path) -> None:
     """A free head would learn how these corpora end their sentences. The teacher's cue carries over to others."""
     frames = np.arange(len(tape)) if turns else speech_only(tape)
+    donor = Donor(spectrograms(draw(tape, frames, 100, RUN_FRAMES, random.Random(0))))
 
     def losses(rng: random.Random) -> dict[str, Tensor]:
         runs, delay = draw(tape, frames, RUNS, RUN_FRAMES, rng), rng.choice(DELAYS)
@@ -86,6 +88,7 @@ def _train(network: Network, teacher: Encoder, tape: Tape, turns: bool, steps: i
         terms = {
             "asr": functional.cross_entropy(out.asr[:, delay:].flatten(0, 1), tokens[:, :-delay].flatten()),
             "letters": 0.5 * functional.cross_entropy(out.letters[:, LETTER_DELAY:].flatten(0, 1), spelt.flatten()),
+            "donor": 4 * donor.distance(out.donors, spectrograms(runs), runs["voice"]),
             # The teacher hears up to a frame ahead.
             "tune parts": 0.5 * functional.mse_loss(out.tune_parts[:, 1:].float(), parts[:, :-1]),
         }
